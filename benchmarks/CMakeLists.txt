@@ -1,0 +1,8 @@
+add_executable(kernel_bench kernel_bench.cc workload.cc cpu_stopwatch.cc)
+target_compile_definitions(kernel_bench PRIVATE DOPPIO_HAS_CUDA=$<BOOL:${DOPPIO_CUDA}>)
+target_link_libraries(kernel_bench PRIVATE doppio CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(kernel_bench.cc workload.cc PROPERTIES COMPILE_OPTIONS -O1)
+if(DOPPIO_CUDA)
+  target_sources(kernel_bench PRIVATE gpu_stopwatch.cu)
+  target_link_libraries(kernel_bench PRIVATE doppio_cuda CUDA::cudart_static)
+endif()

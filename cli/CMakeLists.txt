@@ -1,0 +1,5 @@
+add_executable(doppio_runner bench.cc check.cc main.cc model.cc ops.cc run.cc)
+set_target_properties(doppio_runner PROPERTIES OUTPUT_NAME doppio)
+target_compile_definitions(doppio_runner PRIVATE DOPPIO_VERSION="${PROJECT_VERSION}")
+target_link_libraries(doppio_runner PRIVATE doppio CLI11::CLI11 nlohmann_json::nlohmann_json)
+doppio_compile_quickly(doppio_runner)

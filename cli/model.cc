@@ -1,0 +1,101 @@
+#include "doppio/cli/model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "doppio/core/net_audit.h"
+#include "doppio/core/suggest.h"
+
+namespace doppio::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A tensor given by name replaces its namesake in the TensorProtos.
+NamedTensors ReadInputs(const ModelFiles& files) {
+  NamedTensors inputs = files.tensors.empty() ? NamedTensors() : ReadTensors(files.tensors);
+  std::set<std::string> given;
+  for (const auto& [name, path] : files.inputs) {
+    Enforce(given.insert(name).second, "the input {} is given twice", Quoted{name});
+    inputs.emplace_back(name, ReadTensor(path));
+  }
+  return inputs;
+}
+
+std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net) {
+  std::vector<std::string> names = files.fetches;
+  if (names.empty()) names.assign(net.external_output().begin(), net.external_output().end());
+  if (names.empty() && !net.op().empty()) names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
+  std::set<std::string> met;
+  std::erase_if(names, [&](const std::string& name) { return !met.insert(name).second; });
+  return names;
+}
+
+// A misspelt name would leave the init net's placeholder in place, and the net would run on that.
+void CheckInputsAreRead(const ModelFiles& files, const NetDef& net, const std::vector<std::string>& outputs) {
+  std::vector<std::string> known = NetAudit().Follow(net).missing_blobs;
+  known.insert(known.end(), net.external_input().begin(), net.external_input().end());
+  known.insert(known.end(), outputs.begin(), outputs.end());
+  for (const auto& [name, path] : files.inputs) {
+    Enforce(std::find(known.begin(), known.end(), name) != known.end(), "it has no input {}{}", Quoted{name},
+            DidYouMean(name, known));
+  }
+}
+
+bool LookSwapped(const NetDef& init, const NetDef& net) {
+  NetAudit audit;
+  const bool self_contained = audit.Follow(net).missing_blobs.empty();
+  const std::vector<std::string> read = NetAudit().Follow(init).missing_blobs;
+  return self_contained && std::any_of(read.begin(), read.end(), [&](const auto& blob) { return audit.Provides(blob); });
+}
+
+}  // namespace
+
+Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device) : workspace_(workspace) {
+  const bool is_folder = fs::is_directory(files.model);
+  path_ = is_folder ? files.model / "predict_net.pb" : files.model;
+  const fs::path init_path = is_folder && files.init.empty() ? files.model / "init_net.pb" : files.init;
+  const NetDef net = ReadNet(path_);
+  const NetDef init = init_path.empty() ? NetDef() : ReadNet(init_path);
+  inputs_ = ReadInputs(files);
+  outputs_ = OutputNames(files, net);
+
+  NetAudit audit;
+  std::string problems;
+  const auto follow = [&](const fs::path& path, const NetDef& def) {
+    const std::string found = WithinFile(path, [&] { return audit.Follow(def).Describe(); });
+    if (!found.empty()) problems += fmt::format("{}{}: {}", problems.empty() ? "" : "; ", Printable(path.string()), found);
+  };
+  follow(init_path, init);
+  for (const auto& [name, tensor] : inputs_) audit.Provide(name);
+  follow(path_, net);
+  if (!problems.empty()) Fail("{}{}", problems, LookSwapped(init, net) ? " (are the two nets swapped?)" : "");
+  WithinFile(path_, [&] {
+    CheckInputsAreRead(files, net, outputs_);
+    for (const std::string& name : outputs_) {
+      if (!audit.Provides(name)) Fail("nothing makes the output {}{}", Quoted{name}, DidYouMean(name, audit.provided()));
+    }
+  });
+
+  if (device) workspace.context(*device);  // so that a missing GPU is not blamed on a file
+  WithinFile(path_, [&] { net_.emplace(net, workspace, Placement{device}); });
+  WithinFile(init_path, [&] { workspace.RunNetOnce(init, device); });
+  for (auto& [name, tensor] : inputs_) tensor = workspace.To(tensor, device.value_or(kHost));
+}
+
+void Model::FeedInputs() {
+  for (const auto& [name, tensor] : inputs_) workspace_.Feed(name, tensor);
+}
+
+void Model::Run() {
+  FeedInputs();
+  WithinFile(path_, [&] { net_->Run(); });
+}
+
+NamedTensors Model::FetchOutputs() {
+  NamedTensors tensors;
+  for (const std::string& name : outputs_) tensors.emplace_back(name, WithinFile(path_, [&] { return workspace_.Fetch(name); }));
+  return tensors;
+}
+
+}  // namespace doppio::cli

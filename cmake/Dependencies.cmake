@@ -1,0 +1,37 @@
+find_package(Protobuf REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(fmt 9 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(${CMAKE_CURRENT_LIST_DIR}/C10.cmake)
+
+# oneDNN's own CMake package asks for OpenCL's development files, which the CPU engine does not need.
+find_library(DNNL_LIBRARY dnnl)
+find_path(DNNL_INCLUDE_DIR dnnl.hpp)
+include(CMakeDependentOption)
+cmake_dependent_option(DOPPIO_ONEDNN "Use oneDNN for convolutions" ON "DNNL_LIBRARY;DNNL_INCLUDE_DIR" OFF)
+
+find_package(CUDAToolkit 12.8 QUIET)
+if(CUDAToolkit_FOUND)
+  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+cmake_dependent_option(DOPPIO_CUDA "Build the CUDA back end" ON "CUDNN_LIBRARY;CUDNN_INCLUDE_DIR" OFF)
+
+if(DOPPIO_CUDA)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
+  if(NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPU generations to compile for, as numbers from 80 up")
+  endif()
+  enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)  # CMake knows this from 3.25.2 on
+  string(REGEX REPLACE "-real|-virtual" "" DOPPIO_CUDA_ARCHS "${CMAKE_CUDA_ARCHITECTURES}")
+  string(REPLACE ";" "," DOPPIO_CUDA_ARCHS "${DOPPIO_CUDA_ARCHS}")
+  if(NOT ",${DOPPIO_CUDA_ARCHS}" MATCHES "^(,([89]|1[0-9])[0-9])+$")
+    message(FATAL_ERROR "CMAKE_CUDA_ARCHITECTURES must list numbers from 80 up, such as \"80;90\"")
+  endif()
+endif()
+
+message(STATUS "doppio: CUDA ${DOPPIO_CUDA}, oneDNN ${DOPPIO_ONEDNN}")

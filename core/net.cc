@@ -1,0 +1,41 @@
+#include "doppio/core/net.h"
+
+#include <fmt/format.h>
+
+#include "doppio/proto/netdef.pb.h"
+
+namespace doppio {
+
+Net::Net(const NetDef& def, Workspace& workspace, const Placement& placement) : workspace_(workspace) {
+  const Placement of_net = def.has_device_option() ? placement.Under(def.device_option()) : placement;
+  for (const OperatorDef& op : def.op()) {
+    const std::string blobs = fmt::format("{}{}-> {}", fmt::join(op.input(), ", "), op.input().empty() ? "" : " ",
+                                          fmt::join(op.output(), ", "));
+    Entry& entry = entries_.emplace_back(Entry{Printable(op.type()), Printable(blobs)});
+    Within([&] { return Describe(entries_.size() - 1); },
+           [&] {
+             const Placement of_op = op.has_device_option() ? of_net.Under(op.device_option()) : of_net;
+             entry.step = CreateStep(op, workspace, of_op);
+             entry.fell_back_to_host = entry.step->device().type() != of_op.device().type();
+           });
+  }
+}
+
+void Net::Run() {
+  Queue();
+  workspace_.Synchronize();
+}
+
+void Net::Queue() {
+  for (size_t index = 0; index < entries_.size(); ++index) Queue(index);
+}
+
+void Net::Queue(size_t index) {
+  Within([&] { return Describe(index); }, [&] { entries_[index].step->Run(); });
+}
+
+std::string Net::Describe(size_t index) const {
+  return fmt::format("operator {}, {} ({})", index, entries_[index].type, entries_[index].blobs);
+}
+
+}  // namespace doppio

@@ -1,0 +1,52 @@
+#include "doppio/core/net_audit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "doppio/core/arguments.h"
+#include "doppio/core/schema.h"
+#include "doppio/core/suggest.h"
+#include "doppio/proto/netdef.pb.h"
+
+namespace doppio {
+
+NetAudit::Findings NetAudit::Follow(const NetDef& net) {
+  Findings findings;
+  Follow(net, findings);
+  std::set<std::string> met;
+  std::erase_if(findings.unknown_operators, [&](const std::string& type) { return !met.insert(type).second; });
+  return findings;
+}
+
+void NetAudit::Follow(const NetDef& net, Findings& findings) {
+  for (const OperatorDef& op : net.op()) {
+    for (const std::string& input : op.input()) {
+      if (provided_.insert(input).second) findings.missing_blobs.push_back(input);
+    }
+    if (const OperatorSchema* schema = OperatorSchema::Find(op.type())) {
+      for (const std::string_view argument : schema->net_arguments()) {
+        if (const NetDef* nested = Arguments(op).Net(argument)) Follow(*nested, findings);
+      }
+    } else {
+      findings.unknown_operators.push_back(op.type());
+    }
+    provided_.insert(op.output().begin(), op.output().end());
+  }
+}
+
+std::string NetAudit::Findings::Describe() const {
+  std::vector<std::string> clauses;
+  const auto list = [&](const std::vector<std::string>& names, std::string_view what,
+                        const std::vector<std::string>& known) {
+    if (names.empty()) return;
+    std::vector<std::string> quoted;
+    for (const std::string& name : names) quoted.push_back(fmt::format("{}{}", Quoted{name}, DidYouMean(name, known)));
+    clauses.push_back(fmt::format("{}{} {}", what, names.size() > 1 ? "s" : "", fmt::join(quoted, ", ")));
+  };
+  list(unknown_operators, "doppio does not have the operator", OperatorSchema::Types());
+  list(missing_blobs, "nothing provides the input", {});
+  return fmt::format("{}", fmt::join(clauses, ", and "));
+}
+
+}  // namespace doppio

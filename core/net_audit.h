@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace doppio {
+
+class NetDef;
+
+// Follows nets without running them, to find at once all that would stop them: every unknown operator, and every
+// blob that is read before anything provides it. Nested nets count if their operator runs them.
+class NetAudit {
+ public:
+  void Provide(const std::string& blob) { provided_.insert(blob); }
+  bool Provides(const std::string& blob) const { return provided_.contains(blob); }
+  std::vector<std::string> provided() const { return {provided_.begin(), provided_.end()}; }
+
+  struct Findings {
+    std::vector<std::string> unknown_operators;  // each once, in the order met
+    std::vector<std::string> missing_blobs;
+
+    // One sentence, or nothing if all is well.
+    std::string Describe() const;
+  };
+
+  // What the net writes is provided from then on.
+  Findings Follow(const NetDef& net);
+
+ private:
+  void Follow(const NetDef& net, Findings& findings);
+
+  std::set<std::string> provided_;
+};
+
+}  // namespace doppio

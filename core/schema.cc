@@ -1,0 +1,166 @@
+#include "doppio/core/schema.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "doppio/core/arguments.h"
+#include "doppio/core/suggest.h"
+#include "doppio/proto/netdef.pb.h"
+
+namespace doppio {
+namespace {
+
+// Tuning hints, and what Caffe2's model helpers attach to every operator whether it reads it or not.
+constexpr auto kHarmlessArguments = std::to_array<std::string_view>(
+    {"algo", "allow_broadcast_fastpath", "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
+     "deterministic", "enable_tensor_core", "exhaustive_search", "float16_compute", "force_algo", "force_algo_dgrad",
+     "force_algo_fwd", "force_algo_wgrad", "init_params", "is_test", "net_pos", "order", "shared_buffer", "use_cudnn",
+     "ws_nbytes_limit"});
+
+std::map<std::string, OperatorSchema, std::less<>>& Schemas() {
+  static std::map<std::string, OperatorSchema, std::less<>> schemas;
+  return schemas;
+}
+
+template <class List, class Value>
+bool Contains(const List& list, const Value& value) {
+  return std::find(list.begin(), list.end(), value) != list.end();
+}
+
+void VerifyCount(const std::vector<std::string_view>& names, int count, std::string_view what) {
+  const auto required = std::count_if(names.begin(), names.end(), [](auto name) { return !name.starts_with('['); });
+  const bool open = !names.empty() && names.back().ends_with("...");
+  if (count >= required && (open || count <= names.size())) return;
+  Fail("it has {} {}{}, but takes ({})", count, what, count == 1 ? "" : "s", fmt::to_string(fmt::join(names, ", ")));
+}
+
+}  // namespace
+
+OperatorSchema& OperatorSchema::Declare(std::string_view type) {
+  auto& [name, schema] = *Schemas().try_emplace(std::string(type)).first;
+  schema.type_ = name;
+  return schema;
+}
+
+const OperatorSchema* OperatorSchema::Find(const std::string& type) {
+  const auto found = Schemas().find(type);
+  return found != Schemas().end() ? &found->second : nullptr;
+}
+
+const OperatorSchema& OperatorSchema::Get(const std::string& type) {
+  const OperatorSchema* schema = Find(type);
+  if (schema == nullptr) Fail("there is no operator {}{}", Quoted{type}, DidYouMean(type, Types()));
+  return *schema;
+}
+
+std::vector<std::string> OperatorSchema::Types() {
+  std::vector<std::string> types;
+  for (const auto& [type, schema] : Schemas()) types.push_back(type);
+  return types;
+}
+
+OperatorSchema& OperatorSchema::Doc(std::string_view text) {
+  doc_ = text;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::Inputs(Names names) {
+  inputs_ = names;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::Outputs(Names names) {
+  outputs_ = names;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::Arg(std::string_view name, std::string_view text) {
+  arguments_.emplace_back(name, text);
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::NetArg(std::string_view name, std::string_view text) {
+  net_arguments_.push_back(name);
+  return Arg(name, text);
+}
+
+OperatorSchema& OperatorSchema::With(void (*common)(OperatorSchema&)) {
+  common(*this);
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::InPlace(int input, int output) {
+  in_place_.emplace_back(input, output);
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::View() {
+  is_view_ = true;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::HostInput(int input, std::string_view flag) {
+  host_inputs_.emplace_back(input, flag);
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::HostOutput(int output) {
+  host_output_ = output;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::PackedInput(int input) {
+  packed_input_ = input;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::BoundsRows() {
+  bounds_rows_ = true;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::ChecksIndices(int input) {
+  checked_input_ = input;
+  return *this;
+}
+
+bool OperatorSchema::Declares(std::string_view argument) const {
+  return std::any_of(arguments_.begin(), arguments_.end(), [&](const auto& entry) { return entry.first == argument; });
+}
+
+bool OperatorSchema::AllowsInPlace(int input, int output) const { return Contains(in_place_, std::pair(input, output)); }
+
+bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
+  return std::any_of(host_inputs_.begin(), host_inputs_.end(), [&](const auto& entry) {
+    return entry.first == input && (entry.second.empty() || arguments.Flag(entry.second));
+  });
+}
+
+void OperatorSchema::Verify(const OperatorDef& def) const {
+  VerifyCount(inputs_, def.input_size(), "input");
+  VerifyCount(outputs_, def.output_size(), "output");
+  for (const Argument& argument : def.arg()) {
+    if (Declares(argument.name()) || Contains(kHarmlessArguments, argument.name())) continue;
+    std::vector<std::string> known;
+    for (const auto& [name, text] : arguments_) known.emplace_back(name);
+    Warn(fmt::format("{} has no argument {}, so it has no effect{}", type_, Quoted{argument.name()},
+                     DidYouMean(argument.name(), known)));
+  }
+}
+
+std::string_view OperatorSchema::Summary() const {
+  const size_t end = doc_.find(". ");
+  return end == std::string_view::npos ? doc_ : doc_.substr(0, end + 1);
+}
+
+std::string OperatorSchema::Manual() const {
+  std::string text = fmt::format("{}({}) -> {}\n\n{}\n", type_, fmt::join(inputs_, ", "), fmt::join(outputs_, ", "), doc_);
+  if (!arguments_.empty()) text += "\nArguments:\n";
+  for (const auto& [name, help] : arguments_) text += fmt::format("  {:<20}{}\n", name, help);
+  return text;
+}
+
+}  // namespace doppio

@@ -1,0 +1,170 @@
+#include "doppio/core/serialization.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/text_format.h>
+
+#include <set>
+
+#include "doppio/core/files.h"
+#include "doppio/core/npy.h"
+#include "doppio/core/tensor_proto.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+namespace pb = google::protobuf;
+
+struct FirstError : pb::io::ErrorCollector {
+  std::string text;
+
+  void AddError(int line, int column, const std::string& message) override {
+    if (text.empty()) text = fmt::format("line {}, column {}: {}", line + 1, column + 1, Printable(message));
+  }
+};
+
+// Binary nets are full of control characters: the tag of an operator is one.
+bool LooksLikeText(std::string_view bytes) {
+  return std::none_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; });
+}
+
+// Says what a file is, if it is one that is often mistaken for a net.
+void RefuseOtherFormats(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  constexpr auto kSignatures = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {kNpyMagic, "a .npy file"},
+      {"\xff\xfe", "UTF-16 text; save it as UTF-8"},
+      {"\xfe\xff", "UTF-16 text; save it as UTF-8"},
+      {"\x1f\x8b", "compressed with gzip"},
+      {"PK\3\4", "a zip archive"},
+      {"\x89PNG", "a PNG image"},
+      {"\xff\xd8\xff", "a JPEG image"},
+  });
+  for (const auto& [signature, what] : kSignatures) Enforce(!bytes.starts_with(signature), "it is {}", what);
+}
+
+// A file of another message often parses too, with its contents in fields that this one does not know.
+bool ParsesAs(const std::string& bytes, pb::Message& message) {
+  Enforce(bytes.size() <= INT32_MAX, "it is larger than the 2 GB that a protobuf message can be");
+  const pb::LogSilencer quiet;
+  return message.ParseFromString(bytes) && message.GetReflection()->GetUnknownFields(message).empty();
+}
+
+std::string FileNameOf(std::string_view blob) {
+  std::string name;
+  for (const unsigned char byte : blob) {
+    const bool escaped = byte == '/' || byte == '%' || byte < ' ' || (byte == '.' && name.empty());
+    name += escaped ? fmt::format("%{:02X}", byte) : std::string(1, static_cast<char>(byte));
+  }
+  return name + ".npy";
+}
+
+std::unique_ptr<PendingFile> PendingNpy(const fs::path& path, const Tensor& tensor) {
+  const Tensor stored = InStorableType(tensor);
+  const std::string_view data(static_cast<const char*>(stored.raw_data()), stored.type().bytes());
+  return std::make_unique<PendingFile>(path, std::initializer_list<std::string_view>{NpyHeader(stored.type()), data});
+}
+
+}  // namespace
+
+NetDef ParseNetText(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  constexpr int kDeepest = 100;  // as for binary messages
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  Enforce(text.size() <= INT32_MAX, "it is larger than the 2 GB that a protobuf message can be");
+  pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(kDeepest);
+  NetDef net;
+  Enforce(parser.Parse(&stream, &net), "it is not a text NetDef: {}", error.text);
+  return net;
+}
+
+NetDef ReadNet(const fs::path& path) {
+  return WithinFile(path, [&] {
+    const std::string bytes = ReadFile(path);
+    Enforce(!bytes.empty(), "the file is empty");
+    RefuseOtherFormats(bytes);
+    if (LooksLikeText(bytes)) return ParseNetText(bytes);
+    NetDef net;
+    // Later exporters added fields, so unknown ones are suspect only where there is no operator.
+    const bool clean = ParsesAs(bytes, net) || (!net.op().empty() && net.ParseFromString(bytes));
+    const bool typed = std::all_of(net.op().begin(), net.op().end(), [](const OperatorDef& op) { return op.has_type(); });
+    const bool plausible = !net.op().empty() || LooksLikeText(net.name());
+    Enforce(clean && typed && plausible, "it is truncated, or not a NetDef");
+    return net;
+  });
+}
+
+Tensor ReadTensor(const fs::path& path) {
+  return WithinFile(path, [&] {
+    const std::string bytes = ReadFile(path);
+    if (bytes.starts_with(kNpyMagic)) return DecodeNpy(bytes);
+    Enforce(!bytes.empty(), "the file is empty");
+    RefuseOtherFormats(bytes);
+    if (TensorProtos protos; ParsesAs(bytes, protos)) {
+      Enforce(protos.protos_size() == 1, "it holds {} tensors, where one is needed", protos.protos_size());
+      return DecodeTensor(protos.protos(0));
+    }
+    TensorProto proto;
+    Enforce(ParsesAs(bytes, proto), "it is truncated, or neither a .npy file nor a TensorProto");
+    return DecodeTensor(proto);
+  });
+}
+
+NamedTensors ReadTensors(const fs::path& path) {
+  return WithinFile(path, [&] {
+    const std::string bytes = ReadFile(path);
+    RefuseOtherFormats(bytes);
+    TensorProtos protos;
+    Enforce(ParsesAs(bytes, protos), "it is truncated, or not a TensorProtos");
+    NamedTensors tensors;
+    std::set<std::string_view> names;
+    for (const TensorProto& proto : protos.protos()) {
+      Enforce(!proto.name().empty(), "its tensor {} has no name", tensors.size());
+      Enforce(names.insert(proto.name()).second, "it holds two tensors called {}", Quoted{proto.name()});
+      tensors.emplace_back(proto.name(), Within([&] { return fmt::format("tensor {}", Quoted{proto.name()}); },
+                                                [&] { return DecodeTensor(proto); }));
+    }
+    return tensors;
+  });
+}
+
+void WriteTensors(const fs::path& path, const NamedTensors& tensors) {
+  WithinFile(path, [&] {
+    TensorProtos protos;
+    for (const auto& [name, tensor] : tensors) {
+      TensorProto& proto = *protos.add_protos();
+      proto.set_name(name);
+      EncodeTensor(tensor, proto);
+    }
+    Enforce(protos.ByteSizeLong() <= INT32_MAX, "the tensors exceed the 2 GB of a TensorProtos; write a folder of .npy files");
+    // Through a link, not over it.
+    PendingFile(fs::weakly_canonical(path), {protos.SerializeAsString()}).Commit();
+  });
+}
+
+void WriteNpy(const fs::path& path, const Tensor& tensor) {
+  WithinFile(path, [&] { PendingNpy(fs::weakly_canonical(path), tensor)->Commit(); });
+}
+
+void WriteNpyFolder(const fs::path& folder, const NamedTensors& tensors) {
+  WithinFile(folder, [&] {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    Enforce(!error, "cannot create the folder: {}", error.message());
+  });
+  std::vector<std::unique_ptr<PendingFile>> files;
+  for (const auto& entry : tensors) {
+    const fs::path path = folder / FileNameOf(entry.first);
+    files.push_back(WithinFile(path, [&] { return PendingNpy(path, entry.second); }));
+  }
+  WithinFile(folder, [&] {
+    for (const auto& file : files) file->Commit();
+  });
+}
+
+}  // namespace doppio

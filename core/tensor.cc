@@ -1,0 +1,43 @@
+#include "doppio/core/tensor.h"
+
+#include <cstring>
+
+#include "doppio/utils/cpu_context.h"
+
+namespace doppio {
+namespace {
+
+c10::Storage Own(c10::DataPtr memory, int64_t bytes) {
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), std::move(memory)};
+}
+
+}  // namespace
+
+Tensor::Tensor(TensorType type) : type_(std::move(type)), storage_(Own(AllocateOnHost(type_.bytes()), type_.bytes())) {}
+
+Tensor::Tensor(TensorType type, DeviceContext& context)
+    : type_(std::move(type)), storage_(Own(context.Allocate(type_.bytes()), type_.bytes())) {}
+
+void* Tensor::mutable_raw_data() {
+  if (is_shared()) {
+    Enforce(device() == kHost, "a tensor on {} cannot be written while it is shared", device().str());
+    Tensor own(type_);
+    std::memcpy(own.storage_.mutable_data(), raw_data(), type_.bytes());
+    *this = std::move(own);
+  }
+  return storage_.mutable_data();
+}
+
+Tensor Tensor::View(TensorType type) const {
+  Enforce(type.bytes() <= capacity(), "{} cannot be seen as {}", type_, type);
+  Tensor view;
+  view.type_ = std::move(type);
+  view.storage_ = storage_;
+  return view;
+}
+
+void Tensor::ExpectHolds(ScalarType dtype) const {
+  Enforce(dtype == type_.dtype, "the tensor holds {}, not {}", type_.dtype, dtype);
+}
+
+}  // namespace doppio

@@ -1,0 +1,69 @@
+#include "doppio/core/workspace.h"
+
+#include "doppio/core/devices.h"
+#include "doppio/core/net.h"
+
+namespace doppio {
+
+std::unique_ptr<Workspace> Workspace::NewChild() {
+  auto child = std::make_unique<Workspace>();
+  child->parent_ = this;
+  return child;
+}
+
+Blob* Workspace::FindBlob(const std::string& name) {
+  if (const auto found = blobs_.find(name); found != blobs_.end()) return &found->second;
+  return parent_ != nullptr ? parent_->FindBlob(name) : nullptr;
+}
+
+Blob& Workspace::FindOrCreateBlob(const std::string& name) {
+  Blob* blob = FindBlob(name);
+  return blob != nullptr ? *blob : blobs_[name];
+}
+
+std::vector<std::string> Workspace::BlobNames() const {
+  std::vector<std::string> names = parent_ != nullptr ? parent_->BlobNames() : std::vector<std::string>();
+  for (const auto& [name, blob] : blobs_) {
+    if (!blob.empty()) names.push_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  return names;
+}
+
+const Tensor& Workspace::Get(const std::string& name) {
+  const Blob* blob = FindBlob(name);
+  Enforce(blob != nullptr && !blob->empty(), "there is no blob {}", Quoted{name});
+  const auto* tensor = blob->Get<Tensor>();
+  Enforce(tensor != nullptr && tensor->defined(), "the blob {} is not a tensor", Quoted{name});
+  return *tensor;
+}
+
+Tensor Workspace::To(const Tensor& tensor, Device device) {
+  DeviceContext& target = context(device);
+  if (tensor.device() == target.device()) return tensor;
+  Tensor copy(tensor.type(), target);
+  if (!device.is_cpu() && !tensor.device().is_cpu()) target.Synchronize();  // the allocation is queued too
+  DeviceContext& queue = tensor.device().is_cpu() ? target : context(tensor.device());
+  queue.Copy(copy.mutable_raw_data(), tensor.raw_data(), tensor.type().bytes());
+  if (&queue != &target) queue.Synchronize();
+  return copy;
+}
+
+void Workspace::RunNetOnce(const NetDef& net, std::optional<Device> device) { Net(net, *this, {device}).Run(); }
+
+DeviceContext& Workspace::context(Device device) {
+  if (parent_ != nullptr) return parent_->context(device);
+  device = device.is_cpu() ? kHost : Device(device.type(), std::max<c10::DeviceIndex>(device.index(), 0));
+  auto found = std::find_if(contexts_.begin(), contexts_.end(), [&](const auto& held) { return held->device() == device; });
+  if (found == contexts_.end()) found = contexts_.insert(found, NewContext(device, threads_));
+  (*found)->Activate();
+  return **found;
+}
+
+void Workspace::Synchronize() {
+  if (parent_ != nullptr) return parent_->Synchronize();
+  for (const auto& context : contexts_) context->Synchronize();
+}
+
+}  // namespace doppio

@@ -1,0 +1,62 @@
+#include "doppio/core/operator.h"
+#include "doppio/utils/fixed_divisor.h"
+#include "doppio/utils/math/functors.h"
+
+namespace doppio {
+namespace {
+
+template <class Length>
+struct ReversedRow {
+  const Length* lengths;
+  int64_t steps;
+  FixedDivisor<int64_t> batch;
+  IndexFault* fault;
+
+  DOPPIO_INLINE int64_t operator()(int64_t row) const {
+    const auto [step, sequence] = batch.DivMod(row);
+    const int64_t length = lengths[sequence];
+    if (!fault->Admits(length, steps + 1)) return -1;
+    return step < length ? (length - 1 - step) * batch.divisor() + sequence : row;
+  }
+};
+
+template <class Length>
+struct CheckLength {
+  ReversedRow<Length> rows;
+
+  DOPPIO_INLINE void operator()(int64_t sequence) const { rows(sequence); }
+};
+
+template <class Context>
+class ReversePackedSegsOp final : public Operator<Context> {
+ public:
+  TensorTypes Infer(Inputs in) const override {
+    const Input &data = in[0], &lengths = in[1];
+    data.ExpectRank(3, 3);
+    lengths.ExpectType(kIndices);
+    lengths.ExpectDims({data.dims[1]});
+    return {data};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    const Input &data = in[0], &lengths = in[1];
+    const int64_t batch = data.dims[1];
+    if (batch == 0) return;
+    Dispatch(kIndices, lengths.dtype, [&]<class Length>() {
+      const ReversedRow<Length> rows{lengths.data<Length>(), data.dims[0], FixedDivisor<int64_t>(batch), context.index_fault()};
+      if (data.count() == 0) return math::ForEach(context, batch, CheckLength<Length>{rows});
+      math::GatherRows(context, data.count(0, 2), data.dims[2] * SizeOf(data.dtype), rows, data.pointer, out[0].pointer);
+    });
+  }
+};
+
+DOPPIO_OPERATOR(ReversePackedSegs, ReversePackedSegsOp<Context>)
+    .Doc("Reverses each sequence of a [steps, batch, features] tensor. The padding after a sequence stays where it is.")
+    .Inputs({"data", "lengths"})
+    .Outputs({"reversed"})
+    .ChecksIndices(1);
+
+DOPPIO_GRADIENT(ReversePackedSegs) { g.Add("ReversePackedSegs", {g.GO(0), g.I(1)}, {g.GI(0)}); }
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,133 @@
+#include <numeric>
+
+#include "doppio/core/operator.h"
+#include "doppio/utils/math/copy.h"
+
+namespace doppio {
+namespace {
+
+struct JoinedAxis {
+  int64_t axis;
+  bool is_new;  // the parts lack it
+
+  explicit JoinedAxis(const Arguments& args)
+      : axis(args.Has("axis") ? args.Int("axis", 0) : args.ChannelsLast() ? 3 : 1),
+        is_new(args.Has("axis") && args.Flag("add_axis")) {}
+
+  static void Declare(OperatorSchema& schema) {
+    schema.Arg("axis", "The axis along which the parts lie.")
+        .Arg("add_axis", "Whether the parts lack that axis. It takes effect only together with axis. Default 0.")
+        .Arg("order", "Without axis: NCHW (default) means axis 1, and NHWC axis 3.");
+  }
+};
+
+// Calls copy(rows, a part's row in bytes, the part, its offset in the whole's row, that row in bytes).
+template <class Parts, class Copy>
+void ForEachPart(const TensorType& whole, int axis, const Parts& parts, const Copy& copy) {
+  if (whole.count() == 0) return;
+  const int64_t rows = whole.count(0, axis);
+  int64_t offset = 0;
+  for (const auto& part : parts) {
+    copy(rows, part.bytes() / rows, part.pointer, offset, whole.bytes() / rows);
+    offset += part.bytes() / rows;
+  }
+}
+
+template <class Context>
+class ConcatOp final : public Operator<Context> {
+ public:
+  explicit ConcatOp(const Arguments& args) : joined_(args) {}
+
+  TensorTypes Infer(Inputs in) const override {
+    const int axis = AxisOf(in[0]);
+    TensorType whole = in[0];
+    if (joined_.is_new) whole.dims.insert(whole.dims.begin() + axis, 0);
+    whole.dims[axis] = 0;
+    for (const Input& part : in) {
+      part.ExpectTypeOf(in[0]);
+      part.ExpectRank(in[0].rank(), in[0].rank());
+      Dims expected = in[0].dims;
+      if (!joined_.is_new) expected[axis] = part.dims[axis];
+      part.ExpectDims(expected);
+      whole.dims[axis] += SizeAlong(part, axis);
+    }
+    return {whole, {ScalarType::Int, {static_cast<int64_t>(in.size())}}};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    const int axis = AxisOf(in[0]);
+    ForEachPart(out[0], axis, in, [&](int64_t rows, int64_t bytes, const void* part, int64_t offset, int64_t pitch) {
+      math::CopyMatrix(context, rows, bytes, part, bytes, out[0].data<char>() + offset, pitch);
+    });
+    for (size_t index = 0; out.has(1) && index < in.size(); ++index) {
+      out[1].data<int32_t>()[index] = static_cast<int32_t>(SizeAlong(in[index], axis));
+    }
+  }
+
+ private:
+  int AxisOf(const Input& part) const {
+    if (!joined_.is_new) return part.Axis(joined_.axis);
+    if (joined_.axis == part.rank() || joined_.axis == -1) return part.rank();
+    return part.Axis(joined_.axis < 0 ? joined_.axis + 1 : joined_.axis);
+  }
+  int64_t SizeAlong(const Input& part, int axis) const { return joined_.is_new ? 1 : part.dims[axis]; }
+
+  JoinedAxis joined_;
+};
+
+template <class Context>
+class SplitOp final : public Operator<Context> {
+ public:
+  explicit SplitOp(const Arguments& args) : joined_(args), sizes_(args.Ints("split")), parts_(args.outputs()) {
+    Enforce(sizes_.empty() || args.inputs() == 1, "it takes the sizes as an argument or as an input, not as both");
+  }
+
+  TensorTypes Infer(Inputs in) const override {
+    const Input& x = in[0];
+    const int axis = x.Axis(joined_.axis);
+    Dims sizes = in.has(1) ? in[1].Integers() : sizes_;
+    if (sizes.empty()) sizes.assign(parts_, x.dims[axis] / parts_);
+    Enforce(sizes.size() == parts_, "it has {} outputs, but the sizes are {}", parts_, sizes);
+    if (joined_.is_new) sizes.assign(parts_, 1);
+    const auto possible = [&](int64_t size) { return size >= 0 && size <= x.dims[axis]; };
+    if (!std::all_of(sizes.begin(), sizes.end(), possible) || std::reduce(sizes.begin(), sizes.end()) != x.dims[axis]) {
+      x.Refuse(fmt::format("split into {} along axis {}", sizes, axis));
+    }
+    TensorTypes types(parts_, x);
+    for (int part = 0; part < parts_; ++part) {
+      Dims& dims = types[part].dims;
+      dims[axis] = sizes[part];
+      if (joined_.is_new) dims.erase(dims.begin() + axis);
+    }
+    return types;
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    ForEachPart(in[0], in[0].Axis(joined_.axis), out, [&](int64_t rows, int64_t bytes, void* part, int64_t offset, int64_t pitch) {
+      math::CopyMatrix(context, rows, bytes, in[0].data<char>() + offset, pitch, part, bytes);
+    });
+  }
+
+ private:
+  JoinedAxis joined_;
+  Dims sizes_;
+  int parts_;
+};
+
+DOPPIO_OPERATOR(Concat, ConcatOp<Context>)
+    .Doc("Joins tensors along one axis.")
+    .Inputs({"parts..."})
+    .Outputs({"Y", "[sizes]"})
+    .With(JoinedAxis::Declare)
+    .HostOutput(1);
+
+DOPPIO_OPERATOR(Split, SplitOp<Context>)
+    .Doc("Cuts X into parts along one axis.")
+    .Inputs({"X", "[sizes]"})
+    .Outputs({"parts..."})
+    .With(JoinedAxis::Declare)
+    .Arg("split", "The parts' sizes, unless they are an input. Default: equal.")
+    .HostInput(1);
+
+}  // namespace
+}  // namespace doppio

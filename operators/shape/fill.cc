@@ -1,0 +1,121 @@
+// Operators that make a tensor out of their arguments.
+#include <algorithm>
+#include <vector>
+
+#include "doppio/core/operator.h"
+#include "doppio/utils/math/copy.h"
+
+namespace doppio {
+namespace {
+
+class FilledShape {
+ public:
+  explicit FilledShape(const Arguments& args)
+      : shape_(args.Ints("shape")), extra_(args.Ints("extra_shape")), from_values_(args.Flag("input_as_shape")) {
+    Enforce(shape_.empty() || args.inputs() == 0, "it takes its shape from an argument or from an input, not from both");
+    Enforce(args.inputs() > 0 || (extra_.empty() && !from_values_), "extra_shape and input_as_shape need an input");
+  }
+
+  static void Declare(OperatorSchema& schema) {
+    schema.Outputs({"Y"})
+        .Arg("shape", "Y's shape, if there is no input. Default: a scalar.")
+        .Arg("input_as_shape", "Whether the input holds the shape, rather than having it. Default 0.")
+        .Arg("extra_shape", "Axes to append to the shape that the input gives.")
+        .Arg("dtype", "Y's type, as a TensorProto.DataType.")
+        .HostInput(0, "input_as_shape");
+  }
+
+  Dims Of(Inputs in) const {
+    Dims dims = !in.has(0) ? shape_ : from_values_ ? in[0].Integers() : in[0].dims;
+    dims.append(extra_);
+    return dims;
+  }
+
+ private:
+  Dims shape_;
+  Dims extra_;
+  bool from_values_;
+};
+
+template <class Context>
+class ConstantFillOp final : public Operator<Context> {
+ public:
+  explicit ConstantFillOp(const Arguments& args)
+      : shape_(args), dtype_(args.Type("dtype", args.HoldsInteger("value") ? ScalarType::Long : ScalarType::Float)) {
+    Dispatch(kAllTypes, dtype_, [&]<class T>() {
+      const T value = std::is_integral_v<T> ? static_cast<T>(args.Int("value", 0)) : static_cast<T>(args.Float("value", 0));
+      std::memcpy(&bits_, &value, sizeof(T));
+    });
+  }
+
+  TensorTypes Infer(Inputs in) const override {
+    if (in.has(1)) {
+      in[1].ExpectTypeIn({dtype_});
+      in[1].ExpectCount(1);
+    }
+    return {{dtype_, shape_.Of(in)}};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    if (in.has(1)) return math::Broadcast(context, {}, out[0].dims, in[1], out[0]);
+    math::FillBits(context, out[0].count(), bits_, out[0]);
+  }
+
+ private:
+  FilledShape shape_;
+  ScalarType dtype_;
+  uint64_t bits_ = 0;
+};
+
+template <class Context, ScalarType kDefault>
+class GivenTensorFillOp final : public Operator<Context> {
+ public:
+  explicit GivenTensorFillOp(const Arguments& args) : shape_(args), dtype_(args.Type("dtype", kDefault)) {
+    Dispatch(kAllTypes, dtype_, [&]<class T>() {
+      const auto keep = [&](const auto& values) {
+        bytes_.resize(values.size() * sizeof(T));
+        std::transform(values.begin(), values.end(), reinterpret_cast<T*>(bytes_.data()),
+                       [](auto value) { return static_cast<T>(value); });
+      };
+      std::is_integral_v<T> ? keep(args.Ints("values")) : keep(args.Floats("values"));
+    });
+  }
+
+  TensorTypes Infer(Inputs in) const override {
+    const TensorType y{dtype_, shape_.Of(in)};
+    Enforce(y.bytes() == bytes_.size(), "the shape {} does not hold its {} values", y.dims, bytes_.size() / SizeOf(dtype_));
+    return {y};
+  }
+
+  void Run(Context& context, Inputs /*in*/, Outputs out) const override {
+    context.Copy(out[0].pointer, bytes_.data(), out[0].bytes());
+  }
+
+ private:
+  FilledShape shape_;
+  ScalarType dtype_;
+  std::vector<char> bytes_;
+};
+
+DOPPIO_OPERATOR(ConstantFill, ConstantFillOp<Context>)
+    .Doc("A tensor with one value throughout. Without dtype it is int64 if the value is an integer, and else float32.")
+    .Inputs({"[like]", "[value]"})
+    .With(FilledShape::Declare)
+    .Arg("value", "The value, unless it is an input. Default 0.");
+
+#define DOPPIO_GIVEN_FILL(Name, type, type_name)                      \
+  DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>) \
+      .Doc("A tensor of the listed values, by default " type_name ".") \
+      .Inputs({"[like]"})                                             \
+      .With(FilledShape::Declare)                                     \
+      .Arg("values", "The elements, in row-major order.")
+
+DOPPIO_GIVEN_FILL(GivenTensorFill, Float, "float32");
+DOPPIO_GIVEN_FILL(GivenTensorDoubleFill, Double, "float64");
+DOPPIO_GIVEN_FILL(GivenTensorIntFill, Int, "int32");
+DOPPIO_GIVEN_FILL(GivenTensorInt64Fill, Long, "int64");
+DOPPIO_GIVEN_FILL(GivenTensorInt16Fill, Short, "int16");
+DOPPIO_GIVEN_FILL(GivenTensorBoolFill, Bool, "bool");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,34 @@
+add_library(doppio_utils SHARED
+  context.cc cpu_context.cc dims.cc error.cc types.cc
+  math/broadcast_layout.cc math/permutation.cc math/slice_layout.cc math/tiling.cc math/cpu/slice_plan.cc
+  math/cuda/slice_plan.cc)
+target_link_libraries(doppio_utils PUBLIC doppio_options PRIVATE OpenMP::OpenMP_CXX)
+target_precompile_headers(doppio_utils PRIVATE <c10/core/Allocator.h> <c10/core/ScalarType.h> <fmt/core.h>)
+
+set(math_for_both math/copy.cc math/normalize.cc math/normalize_gradient.cc math/reduce.cc)
+
+# The CPU's math is one library built per instruction set. The loader picks from the glibc-hwcaps folders, so
+# there is no dispatch code, and Eigen's templates for different levels never meet in one process.
+function(doppio_add_cpu_math target)
+  add_library(${target} SHARED ${math_for_both}
+    math/cpu/copy.cc math/cpu/gemm.cc math/cpu/map.cc math/cpu/simd.cc math/cpu/transpose.cc)
+  target_link_libraries(${target} PUBLIC doppio_utils PRIVATE Eigen3::Eigen m)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME doppio_cpu_math VISIBILITY_INLINES_HIDDEN ON)
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
+endfunction()
+
+doppio_add_cpu_math(doppio_cpu_math)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  foreach(level v3 v4)
+    doppio_add_cpu_math(doppio_cpu_math_${level})
+    # GCC 12 warns about its own AVX-512 intrinsics.
+    target_compile_options(doppio_cpu_math_${level} PRIVATE -march=x86-64-${level} -Wno-uninitialized)
+    set_target_properties(doppio_cpu_math_${level} PROPERTIES
+      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/glibc-hwcaps/x86-64-${level})
+    add_dependencies(doppio_cpu_math doppio_cpu_math_${level})
+  endforeach()
+endif()
+
+doppio_cuda_sources(
+  PLAIN cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/transpose.cu
+  FUNCTORS ${math_for_both})

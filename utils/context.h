@@ -1,0 +1,81 @@
+// What the executor needs from a device. CPUContext and CUDAContext add what their kernels need.
+#pragma once
+
+#include <c10/core/Allocator.h>
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "doppio/utils/dims.h"
+
+namespace doppio {
+
+using c10::Device;
+using c10::DeviceType;
+
+inline const Device kHost(DeviceType::CPU);
+
+// "cpu", "cuda" or "cuda:N".
+Device ParseDevice(const std::string& text);
+
+// Where a kernel, which cannot throw, reports an index or length that is out of range.
+struct IndexFault {
+  int64_t raised;
+  int64_t value;
+  int64_t end;
+
+  // Whether 0 <= index < limit. If not, the kernel must make no access through that index.
+  DOPPIO_INLINE bool Admits(int64_t index, int64_t limit) {
+    if (index >= 0 && index < limit) return true;
+    *this = {1, index, limit};
+    return false;
+  }
+};
+
+// One queue of work on one device. It serves one thread at a time.
+class DeviceContext {
+ public:
+  DeviceContext(const DeviceContext&) = delete;
+  DeviceContext& operator=(const DeviceContext&) = delete;
+  virtual ~DeviceContext() = default;
+
+  Device device() const { return device_; }
+
+  // Makes the calling thread work on this context.
+  virtual void Activate() = 0;
+
+  // The memory may outlive the context.
+  virtual c10::DataPtr Allocate(int64_t bytes) = 0;
+
+  // Queues a copy. Either side may be host memory, which is free for other use on return.
+  virtual void Copy(void* to, const void* from, int64_t bytes) = 0;
+
+  // Waits for the queue.
+  virtual void Synchronize() = 0;
+
+  // The most memory that was in use at one time.
+  virtual int64_t PeakBytes() const = 0;
+
+  // Memory that the running operator may use as it likes, up to the size that its Prepare returned.
+  void ReserveScratch(int64_t bytes);
+  template <class T>
+  T* scratch(int64_t count) const {
+    Enforce(count * int64_t{sizeof(T)} <= scratch_bytes_, "Run needs more scratch than Prepare asked for");
+    return static_cast<T*>(scratch_.get());
+  }
+
+  // Both the device and the host can reach it.
+  virtual IndexFault* index_fault() = 0;
+
+ protected:
+  explicit DeviceContext(Device device) : device_(device) {}
+
+ private:
+  Device device_;
+  c10::DataPtr scratch_;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace doppio

@@ -1,0 +1,71 @@
+#include "doppio/utils/cpu_context.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kElementsPerThread = 16384;  // about what a core handles while a team wakes
+
+int DefaultThreads() {
+  static const int threads = omp_get_max_threads();  // read before any context changes it
+  return threads;
+}
+
+}  // namespace
+
+c10::DataPtr AllocateOnHost(int64_t bytes) {
+  // Huge pages make the first touch of a large tensor several times cheaper, and strided walks faster.
+  const bool huge = bytes >= 2 * kHugePage;
+  void* memory = nullptr;
+  Enforce(posix_memalign(&memory, huge ? kHugePage : kCacheLine, std::max(bytes, kCacheLine)) == 0,
+          "the host has no room for {} more bytes", bytes);
+  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {memory, memory, std::free, kHost};
+}
+
+CPUContext::CPUContext(int threads) : DeviceContext(kHost), threads_(DefaultThreads()) {
+  if (threads > 0) threads_ = threads;
+}
+
+int CPUContext::ThreadsFor(int64_t elements) const {
+  return static_cast<int>(std::clamp<int64_t>(elements / kElementsPerThread, 1, threads_));
+}
+
+void CPUContext::ParallelFor(int64_t count, int64_t cost,
+                             c10::function_ref<void(int64_t, int64_t)> body) const {
+  const int64_t ranges = std::min<int64_t>(count, ThreadsFor(count * cost));
+  if (ranges <= 1) {
+    if (count > 0) body(0, count);
+    return;
+  }
+#pragma omp parallel for num_threads(ranges) schedule(static, 1)
+  for (int64_t range = 0; range < ranges; ++range) body(count * range / ranges, count * (range + 1) / ranges);
+}
+
+void CPUContext::Activate() { omp_set_num_threads(threads_); }  // Eigen and oneDNN ask OpenMP
+
+void CPUContext::Copy(void* to, const void* from, int64_t bytes) {
+  if (to == from) return;
+  ParallelFor(CeilDiv(bytes, kCacheLine), kCacheLine / sizeof(float), [&](int64_t begin, int64_t end) {
+    const int64_t start = begin * kCacheLine;
+    std::memcpy(static_cast<char*>(to) + start, static_cast<const char*>(from) + start,
+                std::min(end * kCacheLine, bytes) - start);
+  });
+}
+
+int64_t CPUContext::PeakBytes() const {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+}  // namespace doppio

@@ -1,0 +1,74 @@
+// Includes no CUDA header, so that an operator without functors compiles for the GPU without nvcc.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <typeindex>
+#include <unordered_map>
+
+#include "doppio/utils/context.h"
+
+struct CUstream_st;
+
+namespace doppio {
+
+// What the kernels' planners need to know of the GPU.
+struct GpuTraits {
+  int multiprocessors;
+  int shared_bytes_per_multiprocessor;
+  int shared_bytes_per_block;
+  bool hopper;  // it has clusters and overlapped launches, and the kernels were compiled for them
+};
+
+// Where the blocks of one kernel pass partial results. Every kernel leaves the counters at zero.
+struct BlockExchange {
+  static constexpr int64_t kBytes = int64_t{8} << 20;
+  static constexpr int64_t kCounters = 16384;
+
+  void* values;
+  unsigned* counters;
+};
+
+// One stream, and a memory pool that allocates and frees in its order.
+class CUDAContext final : public DeviceContext {
+ public:
+  static constexpr DeviceType kDeviceType = DeviceType::CUDA;
+
+  explicit CUDAContext(int index);
+  ~CUDAContext() override;
+
+  CUstream_st* stream() const;
+  const GpuTraits& traits() const { return traits_; }
+  BlockExchange exchange() const;
+
+  // Plans as if for a smaller or older GPU, which lets tests reach every kernel path. Call it before any Prepare.
+  void LimitTraits(int multiprocessors, bool hopper) {
+    traits_.multiprocessors = std::min(traits_.multiprocessors, multiprocessors);
+    traits_.hopper &= hopper;
+  }
+
+  // This context's one T, such as a library's handle, made from the context on first use.
+  template <class T>
+  T& resource() {
+    std::shared_ptr<void>& slot = resources_[typeid(T)];
+    if (!slot) slot = std::make_shared<T>(*this);
+    return *static_cast<T*>(slot.get());
+  }
+
+  void Activate() override;
+  c10::DataPtr Allocate(int64_t bytes) override;
+  void Copy(void* to, const void* from, int64_t bytes) override;
+  void Synchronize() override;
+  int64_t PeakBytes() const override;
+  IndexFault* index_fault() override;
+
+ private:
+  struct Queue;
+
+  std::shared_ptr<Queue> queue_;  // shared with every allocation, which is freed on its stream
+  GpuTraits traits_{};
+  c10::DataPtr exchange_;
+  std::unordered_map<std::type_index, std::shared_ptr<void>> resources_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,116 @@
+// Merges partial States within a warp, a block, a cluster or the grid. The order depends on the plan alone, never
+// on timing, so results repeat to the bit.
+#pragma once
+
+#include <cub/block/block_reduce.cuh>
+#include <cub/warp/warp_reduce.cuh>
+
+#include "doppio/utils/math/cuda/hardware.h"
+
+namespace doppio::math {
+
+template <class Program>
+struct MergeStates {
+  using State = typename Program::State;
+  __device__ State operator()(const State& a, const State& b) const { return Program::Merge(a, b); }
+};
+
+// Merges over each group of `lanes` threads, a power of two up to a warp. The group's first thread gets the
+// result. The whole warp must call.
+template <class Program, class State = typename Program::State>
+__device__ inline State MergeLanes(State state, int lanes) {
+  if (lanes == kWarp) {
+    typename cub::WarpReduce<State>::TempStorage unused;  // a full warp shuffles
+    return cub::WarpReduce<State>(unused).Reduce(state, MergeStates<Program>{});
+  }
+#pragma unroll 1
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    state = Program::Merge(state, cub::ShuffleDown<kWarp>(state, distance, kWarp - 1, ~0U));
+  }
+  return state;
+}
+
+// For each of `items`, calls store(item, the merge of load(part, item) over all parts). The whole block must
+// call, and is synchronised on return.
+template <class Program, class Load, class Store>
+__device__ inline void MergeParts(int parts, int items, const Load& load, const Store& store) {
+  using State = typename Program::State;
+  const auto merge_from = [&](int first, int step, int item) {
+    State state = Program::Empty();
+#pragma unroll 4
+    for (int part = first; part < parts; part += step) state = Program::Merge(state, load(part, item));
+    return state;
+  };
+  if (items == 1 && parts > 2 * kWarp) {
+    using BlockReduce = cub::BlockReduce<State, kThreads>;
+    __shared__ typename BlockReduce::TempStorage storage;
+    const State state = BlockReduce(storage).Reduce(merge_from(threadIdx.x, kThreads, 0), MergeStates<Program>{});
+    if (threadIdx.x == 0) store(0, state);
+  } else {
+    int shift = 0;  // 1 << shift lanes to an item
+    while ((2 << shift) <= min(parts, kWarp) && (items << (shift + 1)) <= kThreads) ++shift;
+    const int lane = threadIdx.x & ((1 << shift) - 1);
+#pragma unroll 1
+    for (int base = 0; base < items; base += kThreads >> shift) {
+      const int item = base + (threadIdx.x >> shift);
+      const State state = MergeLanes<Program>(merge_from(item < items ? lane : parts, 1 << shift, item), 1 << shift);
+      if (lane == 0 && item < items) store(item, state);
+    }
+  }
+  __syncthreads();
+}
+
+// Reads what another block wrote, past this multiprocessor's L1 cache.
+template <class State>
+__device__ inline State LoadPublished(const State* from) {
+  State state;
+#pragma unroll
+  for (int word = 0; word < state.size(); ++word) state[word] = __ldcg(from->data() + word);
+  return state;
+}
+
+// Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at 0.
+__device__ inline bool ArriveLast(unsigned* counter, int blocks) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
+// `waiters` resident blocks wait until `writers` of them have published their writes. The counter counts the
+// writers in and the waiters out, and so ends at 0.
+__device__ inline void AwaitWriters(unsigned* counter, bool writes, int writers, int waiters) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    const unsigned last = writers + waiters - 1;
+    __threadfence();
+    if (writes) atomicInc(counter, last);
+    while (*static_cast<volatile unsigned*>(counter) < writers) __nanosleep(32);
+    __threadfence();
+    atomicInc(counter, last);
+  }
+  __syncthreads();
+}
+
+// A cluster's barrier, in two halves, and another block's shared memory. Only plans for sm_90 and later get here.
+#if __CUDA_ARCH__ >= 900
+__device__ inline void ClusterArrive() { __cluster_barrier_arrive(); }
+__device__ inline void ClusterWait() { __cluster_barrier_wait(); }
+template <class T>
+__device__ inline const T* InClusterBlock(const T* shared, int block) {
+  return static_cast<const T*>(__cluster_map_shared_rank(shared, block));
+}
+#else
+__device__ inline void ClusterArrive() { __trap(); }
+__device__ inline void ClusterWait() {}
+template <class T>
+__device__ inline const T* InClusterBlock(const T* shared, int /*block*/) {
+  return shared;
+}
+#endif
+
+}  // namespace doppio::math

@@ -1,0 +1,217 @@
+// The GPU's half of math/functors.h.
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "doppio/utils/indexer.h"
+#include "doppio/utils/math/broadcast_layout.h"
+#include "doppio/utils/math/cuda/launch.cuh"
+#include "doppio/utils/math/cuda/packet.cuh"
+#include "doppio/utils/span.h"
+
+namespace doppio::math {
+
+__device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
+
+template <class Functor>
+__global__ void __launch_bounds__(kThreads) ForEachKernel(int64_t count, const __grid_constant__ Functor functor) {
+  AwaitPreviousKernel();
+  if (ThreadIndex() < count) functor(ThreadIndex());
+}
+
+template <class Functor>
+void ForEach(CUDAContext& context, int64_t count, const Functor& functor) {
+  Launch(context, ForEachKernel<Functor>, {CeilDiv(count, kThreads)}, count, functor);
+}
+
+// A thread fills one granule of the output, from as many rows as that takes.
+template <class Word, class Functor>
+__global__ void __launch_bounds__(kThreads)
+    GatherRowsKernel(int64_t words, FixedDivisor<int64_t> row_words, const __grid_constant__ Functor source_row,
+                     const Word* __restrict__ x, Word* __restrict__ y) {
+  constexpr int kWords = kPerGranule<Word>;
+  const int64_t first = ThreadIndex() * kWords;
+  auto [row, column] = row_words.DivMod(first);
+  AwaitPreviousKernel();
+  if (first >= words) return;
+  const auto count = static_cast<int>(std::min<int64_t>(kWords, words - first));
+  Packet<Word, kWords> packet{};
+  const Word* from = nullptr;
+  int left = 0;  // in this row, as far as it matters
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    if (left == 0 && i < count) {
+      const int64_t source = source_row(row++);
+      from = source < 0 ? nullptr : x + source * row_words.divisor() + column - i;
+      left = static_cast<int>(std::min<int64_t>(row_words.divisor() - column, count - i));
+      column = 0;
+    }
+    if (left > 0 && from != nullptr) packet.values[i] = from[i];
+    --left;
+  }
+  if (count == kWords) return StorePacket(packet, y + first);
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    if (i < count) y[first + i] = packet.values[i];
+  }
+}
+
+template <class Functor>
+void GatherRows(CUDAContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row, const void* x,
+                void* y) {
+  if (row_bytes == 0) return;
+  DispatchBits(row_bytes & -row_bytes, [&]<class Word>() {
+    const int64_t row_words = row_bytes / sizeof(Word);
+    Launch(context, GatherRowsKernel<Word, Functor>, {CeilDiv(rows * row_bytes, kThreads * kGranule)},
+           rows * row_words, FixedDivisor<int64_t>(row_words), source_row, static_cast<const Word*>(x),
+           static_cast<Word*>(y));
+  });
+}
+
+// The output is rows of `row` elements. Along a row, each input is contiguous or constant.
+template <int kInputs>
+struct MapPlan {
+  int count;
+  FixedDivisor<int> row;
+  Indexer<int, int, kInputs> row_offsets;
+  std::array<bool, kInputs> constant;
+  std::array<bool, kInputs> dense;
+  bool all_dense;
+  bool rows_are_packets;  // so that an input which is contiguous along rows is aligned too
+  bool use_packets;
+};
+
+template <class Functor, class Out, class... Ins>
+class MapKernel {
+ public:
+  static constexpr int kInputs = sizeof...(Ins);
+  static constexpr int kPacket = kGranule / std::max({sizeof(Out), sizeof(Ins)...});
+  static constexpr int kPacketsPerThread = 2;
+  static constexpr int kPerBlock = kThreads * kPacket * kPacketsPerThread;
+
+  MapPlan<kInputs> plan;
+  Functor functor;
+  Out* y;
+  std::array<const void*, kInputs> x;
+
+  template <size_t... kIndex>
+  __device__ void Run(std::index_sequence<kIndex...> /*inputs*/) const {
+    const int begin = blockIdx.x * kPerBlock;
+    AwaitPreviousKernel();
+    if (!plan.use_packets || plan.count - begin < kPerBlock) {
+#pragma unroll 4
+      for (int i = begin + threadIdx.x; i < min(plan.count, begin + kPerBlock); i += kThreads) {
+        const auto [row, column] = plan.row.DivMod(i);
+        const auto offsets = plan.row_offsets(row);
+        const std::array<Wide<Out>, 1> result = {static_cast<Wide<Out>>(functor(static_cast<Wide<Ins>>(
+            static_cast<const Ins*>(x[kIndex])[offsets[kIndex] + (plan.constant[kIndex] ? 0 : column)])...))};
+        StoreNarrow(result, y + i);
+      }
+      return;
+    }
+    const auto index_of = [&](int packet) { return begin + (packet * kThreads + threadIdx.x) * kPacket; };
+    std::tuple<Packet<Ins, kPacket>...> dense[kPacketsPerThread];
+#pragma unroll
+    for (int packet = 0; packet < kPacketsPerThread; ++packet) {
+      ((plan.dense[kIndex] && (std::get<kIndex>(dense[packet]) =
+                                   LoadPacket<kPacket>(static_cast<const Ins*>(x[kIndex]) + index_of(packet)),
+                               true)),
+       ...);
+    }
+#pragma unroll
+    for (int packet = 0; packet < kPacketsPerThread; ++packet) {
+      const Place place = plan.all_dense ? Place{} : PlaceOf(index_of(packet));
+      StoreNarrow(Compute((plan.dense[kIndex] ? Widen(std::get<kIndex>(dense[packet]))
+                                              : Broadcast<Ins>(kIndex, place))...),
+                  y + index_of(packet));
+    }
+  }
+
+ private:
+  // A packet lies in one row, or goes on in the next after `in_row` elements.
+  struct Place {
+    int column;
+    int in_row;
+    std::array<int, kInputs> row;
+    std::array<int, kInputs> next_row;
+  };
+
+  __device__ Place PlaceOf(int index) const {
+    const auto [row, column] = plan.row.DivMod(index);
+    Place place = {column, plan.row.divisor() - column, plan.row_offsets(row)};
+    place.next_row = place.in_row < kPacket ? plan.row_offsets(row + 1) : place.row;
+    return place;
+  }
+
+  template <class In>
+  __device__ std::array<Wide<In>, kPacket> Broadcast(int input, const Place& place) const {
+    const In* row = static_cast<const In*>(x[input]) + place.row[input];
+    const In* next_row = static_cast<const In*>(x[input]) + place.next_row[input];
+    if (!plan.constant[input] && plan.rows_are_packets) return LoadWide<kPacket>(row + place.column);
+    std::array<Wide<In>, kPacket> values;
+    if (plan.constant[input]) {
+      const Wide<In> here = *row;
+      const Wide<In> next = *next_row;
+#pragma unroll
+      for (int i = 0; i < kPacket; ++i) values[i] = i < place.in_row ? here : next;
+    } else {
+      row += place.column;
+      next_row -= place.in_row;
+#pragma unroll
+      for (int i = 0; i < kPacket; ++i) values[i] = (i < place.in_row ? row : next_row)[i];
+    }
+    return values;
+  }
+
+  __device__ std::array<Wide<Out>, kPacket> Compute(const std::array<Wide<Ins>, kPacket>&... values) const {
+    std::array<Wide<Out>, kPacket> results;
+#pragma unroll
+    for (int i = 0; i < kPacket; ++i) results[i] = functor(values[i]...);
+    return results;
+  }
+};
+
+template <class Kernel>
+__global__ void __launch_bounds__(kThreads) RunMapKernel(const __grid_constant__ Kernel kernel) {
+  kernel.Run(std::make_index_sequence<Kernel::kInputs>());
+}
+
+template <int kInputs>
+MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned) {
+  const BroadcastLayout::Axis& row = layout.axes[0];
+  MapPlan<kInputs> plan{.count = static_cast<int>(layout.elements()),
+                        .row = FixedDivisor<int>(static_cast<int>(row.size)),
+                        .all_dense = true,
+                        .rows_are_packets = row.size % packet == 0,
+                        .use_packets = aligned && row.size >= packet};
+  for (size_t axis = 1; axis < layout.axes.size(); ++axis) {
+    std::array<int64_t, kInputs> strides;
+    std::copy_n(layout.axes[axis].strides.begin(), kInputs, strides.begin());
+    plan.row_offsets.Push(layout.axes[axis].size, strides);
+  }
+  for (int input = 0; input < kInputs; ++input) {
+    plan.constant[input] = row.strides[input] == 0;
+    plan.dense[input] = layout.IsDense(input, layout.axes.size());
+    plan.all_dense &= plan.dense[input];
+  }
+  return plan;
+}
+
+template <class Functor, class Out, class... Ins>
+void Map(CUDAContext& context, const Functor& functor, Span<Out> y, Span<const Ins>... x) {
+  using Kernel = MapKernel<Functor, Out, Ins...>;
+  const auto launch = [&](const BroadcastLayout& part, int64_t y_offset, IntArrayRef x_offsets) {
+    int input = 0;
+    Kernel kernel = {{}, functor, y.data + y_offset, {(x.data + x_offsets[input++])...}};
+    uintptr_t bits = reinterpret_cast<uintptr_t>(kernel.y);
+    for (input = 0; input < Kernel::kInputs; ++input) {
+      if (part.axes[0].strides[input] != 0) bits |= reinterpret_cast<uintptr_t>(kernel.x[input]);
+    }
+    kernel.plan = PlanMap<Kernel::kInputs>(part, Kernel::kPacket, bits % kGranule == 0);
+    Launch(context, RunMapKernel<Kernel>, {CeilDiv(kernel.plan.count, Kernel::kPerBlock)}, kernel);
+  };
+  BroadcastLayout(y.dims, {x.dims...}).ForEachPart(int64_t{1} << 30, launch);
+}
+
+}  // namespace doppio::math

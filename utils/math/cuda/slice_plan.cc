@@ -1,0 +1,243 @@
+#include "doppio/utils/math/cuda/slice_plan.h"
+
+#include <bit>
+#include <cmath>
+#include <optional>
+
+#include "doppio/utils/math/cuda/hardware.h"
+#include "doppio/utils/math/tuning.h"
+
+namespace doppio::math {
+namespace {
+
+using Role = SliceLayout::Role;
+
+int FloorPowerOfTwo(int64_t value) { return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(value, 1))); }
+
+class Planner {
+ public:
+  Planner(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program)
+      : gpu_(gpu),
+        layout_(layout),
+        program_(program),
+        step_(static_cast<int>(kGranule / SizeOf(program.dtype))),
+        word_(static_cast<int>(SizeOf(WideType(program.dtype)))),
+        element_bytes_(SizeOf(program.dtype) * program.inputs),
+        bytes_(layout.elements() * element_bytes_) {}
+
+  GpuSlicePlan Plan() const {
+    if (bytes_ <= Tune("small_input", 64 << 10) * gpu_.multiprocessors) {
+      if (const auto plan = PlanSmall()) return *plan;
+    }
+    return program_.writes == Writes::kAfterReducing ? PlanHeld() : PlanStreamed();
+  }
+
+ private:
+  int max_cluster() const { return gpu_.hopper && program_.column_sums == 0 ? Tune("cluster", 8) : 1; }
+
+  // Latency is all that counts: one piece for each block, on as many multiprocessors as can be had.
+  std::optional<GpuSlicePlan> PlanSmall() const {
+    const int64_t share = std::max<int64_t>(bytes_ / gpu_.multiprocessors, Tune("small_piece", 4096));
+    const int64_t most = Tune("small_whole", 32 << 10);
+    for (int64_t piece = share; piece < 2 * std::max(most, share); piece *= 2) {
+      GpuSlicePlan plan = Tile(piece + piece / 8, kSector);
+      if (plan.tiling.chunks() == 1) return Share(plan, 1);
+    }
+    for (int64_t piece = share; piece <= 3 * most; piece *= 2) {
+      GpuSlicePlan plan = Tile(piece + piece / 8, kSector);
+      if (plan.tiling.chunks() <= (max_cluster() > 1 ? Tune("small_cluster", 8) : 1)) return Share(plan, plan.tiling.chunks(), true);
+    }
+    return std::nullopt;
+  }
+
+  // Each element is needed once, so blocks stream through as many chunks as it takes.
+  GpuSlicePlan PlanStreamed() const {
+    const int64_t piece = program_.writes == Writes::kNothing ? Tune("stream_piece", 33 << 10) : Tune("write_piece", 49 << 10);
+    const GpuSlicePlan plan = Tile(piece, Tune("stream_run", 256));
+    const int tiles = plan.tiling.tiles();
+    const int resident = Resident(plan);
+    if (tiles <= resident) return Share(plan, resident / tiles);
+    return Share(plan, std::min(CeilDiv(Tune("waves", 4) * resident, tiles), max_cluster()), true);
+  }
+
+  // Each element is needed again once its slice is reduced, so a slice should fit on the chip.
+  GpuSlicePlan PlanHeld() const {
+    const int64_t piece = Tune("held_piece", 49 << 10);
+    const int64_t run = Tune("held_run", 128);
+    if (const GpuSlicePlan plan = Tile(Tune("row_piece", 25 << 10), run); plan.tiling.chunks() == 1 && program_.column_sums == 0) return Share(plan, 1);
+    for (const int64_t bytes : {piece, Tune("held_big", 2 * piece)}) {
+      const GpuSlicePlan plan = Tile(bytes, run);
+      if (plan.tiling.chunks() <= max_cluster() && Resident(plan) > 0) return Share(plan, plan.tiling.chunks(), true);
+    }
+    for (int64_t narrower = run; narrower >= Tune("held_min_run", 64); narrower /= 2) {
+      const GpuSlicePlan plan = Tile(piece, narrower);
+      const int parts = plan.tiling.chunks();
+      const bool fits = parts * (narrower > Tune("held_min_run", 64) ? 2 : 1) <= Resident(plan);
+      if (fits && parts <= MostParts(plan, Resident(plan) / parts * 2)) return Share(plan, parts);
+    }
+    // It does not. The second pass goes backwards, through what the L2 cache still holds.
+    const GpuSlicePlan plan = Tile(piece, Tune("stream_run", 256));
+    return Share(plan, std::max(Resident(plan) / plan.tiling.tiles(), 1));
+  }
+
+  // A plan with everything but the sharing of tiles between blocks.
+  GpuSlicePlan Tile(int64_t piece_bytes, int64_t run_bytes) const {
+    const int64_t size = SizeOf(program_.dtype);
+    int64_t capacity = piece_bytes / element_bytes_;
+    if (program_.column_sums > 0) {
+      const int64_t sum_bytes = int64_t{program_.column_sums} * word_;
+      capacity = std::max((piece_bytes - sum_bytes * layout_.slice_size) / element_bytes_,
+                          piece_bytes / (element_bytes_ + sum_bytes));
+    }
+    const int64_t cell_bytes = int64_t{word_} * (program_.cell_words + program_.state_words);
+    GpuSlicePlan plan;
+    plan.tiling = Tiling(layout_, {.capacity = capacity,
+                                   .cell_cost = CeilDiv(cell_bytes, element_bytes_),
+                                   .min_run = run_bytes / size,
+                                   .alignment = kSector / size});
+    const Piece piece = plan.tiling.Largest();
+    plan.max_slices = piece.slices;
+    plan.max_cells = piece.cells();
+    plan.folds = layout_.channels > 1;
+    plan.piece_channels = FixedDivisor<int>(piece.channels);
+    plan.columns = layout_.slice_size;
+    PlanStaging(piece, plan);
+    PlanWalk(piece, plan);
+    LayOutSharedMemory(piece, plan);
+    return plan;
+  }
+
+  void PlanStaging(const Piece& piece, GpuSlicePlan& plan) const {
+    const auto drift = static_cast<int>(plan.tiling.pitch() % step_);
+    const bool aligned = drift == 0 && piece.run % step_ == 0;
+    const int granules = CeilDiv(piece.run + (aligned ? 0 : step_ - 1), step_);
+    plan.granules = FixedDivisor<int>(granules);
+    plan.staged_pitch = piece.rows == 1 ? 0 : granules * step_ + drift;
+    plan.buffer_bytes = (CeilDiv((piece.rows - 1) * plan.staged_pitch, step_) + granules + 1) * kGranule;
+  }
+
+  void PlanWalk(const Piece& piece, GpuSlicePlan& plan) const {
+    SmallVector<Tiling::BoxAxis, 6> reduced;
+    for (const Tiling::BoxAxis& axis : plan.tiling.Box(layout_, piece, plan.staged_pitch)) {
+      if (axis.role == Role::kReduced) {
+        reduced.push_back(axis);
+      } else {
+        plan.cell_offsets.Push(axis.extent, {axis.stride});
+      }
+    }
+    // From here on reduced[0] is the innermost axis, in packets, even if that takes one of size 1.
+    if (layout_.axes.empty() || layout_.axes[0].role != Role::kReduced) {
+      reduced.insert(reduced.begin(), {1, 1, Role::kReduced, false});
+    } else if (HasWideKernel(program_.dtype) && layout_.axes[0].size % step_ == 0 && reduced[0].extent % step_ == 0) {
+      plan.packet = step_;
+    }
+    reduced[0].extent /= plan.packet;
+    reduced[0].stride = plan.packet;
+
+    CellWalk& walk = plan.walk;
+    const int64_t along = reduced[0].extent;
+    int64_t across = 1;
+    size_t longest = 0;
+    for (size_t axis = 1; axis < reduced.size(); ++axis) {
+      across *= reduced[axis].extent;
+      if (longest == 0 || reduced[axis].extent >= reduced[longest].extent) longest = axis;
+    }
+    // Cells a power of two apart fall on the same banks, unless enough lanes share each.
+    const int64_t colliding = std::min<int64_t>(along & -along, plan.packet > 1 ? 8 : kWarp);
+    const int spare = std::max(kThreads / plan.max_cells, 1);
+    walk.lanes = FloorPowerOfTwo(std::max(std::min<int64_t>(spare, along), colliding / 2));
+    walk.crews = static_cast<int>(std::clamp<int64_t>(spare / walk.lanes, 1, across));
+    walk.teams = FixedDivisor<int>(kThreads / (walk.lanes * walk.crews));
+    walk.lanes_go_inner = longest == 0 || along / walk.lanes >= reduced[longest].extent / walk.crews;
+    plan.shares = walk.crews * CeilDiv(walk.lanes, kWarp);
+
+    for (size_t axis = 0; axis < reduced.size(); ++axis) {
+      const bool inner = axis == (walk.lanes_go_inner ? 0 : longest);
+      if (reduced[axis].is_split) {
+        walk.split = inner ? CellWalk::Split::kInner : CellWalk::Split::kOuter;
+        walk.split_shift = axis == 0 ? std::countr_zero<unsigned>(plan.packet) : 0;
+        walk.outer_per_depth = walk.outer.count();
+      }
+      if (inner) {
+        walk.inner_count = static_cast<int>(reduced[axis].extent);
+        walk.inner_stride = static_cast<int>(reduced[axis].stride);
+      } else {
+        walk.outer.Push(reduced[axis].extent, {reduced[axis].stride});
+      }
+    }
+  }
+
+  void LayOutSharedMemory(const Piece& piece, GpuSlicePlan& plan) const {
+    int end = program_.inputs * plan.buffer_bytes;
+    const auto place = [&](int words) { return std::exchange(end, end + RoundUp(words * word_, kGranule)); };
+    plan.cells_at = place(plan.max_cells * program_.cell_words);
+    plan.states_at = place(plan.max_cells * plan.shares * program_.state_words);
+    plan.totals_at = plan.folds ? place(plan.max_slices * program_.state_words) : plan.states_at;
+    plan.merged_at = plan.tiling.chunks() > 1 ? place(plan.max_slices * program_.state_words) : plan.totals_at;
+    if (program_.column_sums > 0) {
+      const int columns = piece.run / piece.slices;
+      plan.column_packets = FixedDivisor<int>(columns / plan.packet);
+      plan.column_crews = std::clamp(kThreads / plan.column_packets.divisor(), 1, piece.slices);
+      plan.column_sums_at = place(program_.column_sums * plan.column_crews * columns);
+    }
+    plan.shared_bytes = end;
+  }
+
+  // How many blocks of this plan the GPU runs at once.
+  int Resident(const GpuSlicePlan& plan) const {
+    constexpr int kOverhead = 1024 + kStaticSharedBytes;  // the system takes a kilobyte
+    if (plan.shared_bytes > gpu_.shared_bytes_per_block - kStaticSharedBytes) return 0;
+    const int fitting = gpu_.shared_bytes_per_multiprocessor / (plan.shared_bytes + kOverhead);
+    return gpu_.multiprocessors * std::min(fitting, BlocksPerMultiprocessor(program_.writes));
+  }
+
+  // What the exchange buffer has room for, when `slots` tiles use it at once.
+  int MostParts(const GpuSlicePlan& plan, int slots) const {
+    const int64_t tile_bytes = int64_t{plan.max_slices} * program_.state_words * word_;
+    return static_cast<int>(std::max<int64_t>(BlockExchange::kBytes / (2 * slots * tile_bytes), 1));
+  }
+
+  GpuSlicePlan Share(GpuSlicePlan plan, int parts, bool clustered = false) const {
+    const int tiles = plan.tiling.tiles();
+    const int chunks = plan.tiling.chunks();
+    const bool all_need_totals = program_.writes == Writes::kAfterReducing;
+    parts = std::min(parts, chunks);
+    int tiles_at_once = tiles;
+    if ((parts > 1 && !clustered) || program_.column_sums > 0) {
+      if (all_need_totals) tiles_at_once = std::clamp(Resident(plan) / parts, 1, tiles);
+      parts = std::min(parts, MostParts(plan, all_need_totals ? 2 * tiles_at_once : tiles));
+    }
+    parts = CeilDiv(chunks, CeilDiv(chunks, parts));  // more would not shorten the longest part
+    plan.parts = FixedDivisor<int>(parts);
+    plan.blocks = tiles_at_once * parts;
+    plan.sharing = parts == 1               ? Sharing::kAlone
+                   : clustered ? Sharing::kCluster
+                   : all_need_totals        ? Sharing::kResident
+                                            : Sharing::kLastArrival;
+    // A second level costs a round trip, so it must save several.
+    const int loads_per_thread = parts * std::max(plan.max_slices, plan.max_slices > 1 ? 8 : 1) / kThreads;
+    plan.fan_in = loads_per_thread > Tune("loads", 12) ? static_cast<int>(std::ceil(std::sqrt(parts))) : parts;
+    plan.groups = CeilDiv(parts, plan.fan_in);
+    plan.column_sum_rows = tiles_at_once;
+    plan.column_sums_on_chip = parts == chunks;
+    return plan;
+  }
+
+  const GpuTraits& gpu_;
+  const SliceLayout& layout_;
+  const ProgramTraits& program_;
+  int step_;  // elements in a granule
+  int word_;  // bytes in an accumulator
+  int64_t element_bytes_;  // of all inputs
+  int64_t bytes_;
+};
+
+}  // namespace
+
+GpuSlicePlan PlanSlices(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program) {
+  GpuSlicePlan p = Planner(gpu, layout, program).Plan();
+  if (Tune("debug", 0)) { const Piece q = p.tiling.Largest(); Warn(fmt::format("tiles {} chunks {} parts {} sharing {} groups {} blocks {} smem {} rows {} run {} cells {} packet {} lanes {} crews {} inner {}", p.tiling.tiles(), p.tiling.chunks(), p.parts.divisor(), int(p.sharing), p.groups, p.blocks, p.shared_bytes, q.rows, q.run, q.cells(), p.packet, p.walk.lanes, p.walk.crews, p.walk.lanes_go_inner)); }
+  return p;
+}
+
+}  // namespace doppio::math

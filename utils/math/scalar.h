@@ -1,0 +1,83 @@
+// Functions of one or two numbers, for functors. All of them vectorise on the CPU.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "doppio/utils/types.h"
+
+// glibc has vector forms of these in libmvec, but announces them only under -ffast-math.
+#if defined(__x86_64__) && !defined(__CUDACC__) && !defined(__clang__)
+extern "C" {
+[[gnu::simd("notinbranch")]] float expf(float) noexcept;
+[[gnu::simd("notinbranch")]] float tanhf(float) noexcept;
+}
+#endif
+
+namespace doppio::math {
+
+template <class T>
+DOPPIO_INLINE T Exp(T x) {
+  return std::exp(x);
+}
+
+template <class T>
+DOPPIO_INLINE T Tanh(T x) {
+  return std::tanh(x);
+}
+
+template <class T>
+DOPPIO_INLINE T Rsqrt(T x) {
+#ifdef __CUDA_ARCH__
+  return rsqrt(x);
+#else
+  return 1 / std::sqrt(x);
+#endif
+}
+
+// Good to one unit in the last place. A correctly rounded float division is ten times dearer on a GPU.
+template <class T>
+DOPPIO_INLINE T Reciprocal(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#endif
+  return 1 / x;
+}
+
+// A NaN on either side wins.
+template <class T>
+DOPPIO_INLINE T Max(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  const T larger = a > b ? a : b;
+  return a != a ? a : larger;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+DOPPIO_INLINE T Min(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  const T smaller = a < b ? a : b;
+  return a != a ? a : smaller;  // NOLINT(misc-redundant-expression)
+}
+
+// What no value is below, and above.
+template <class T>
+inline constexpr T kBottom =
+    std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
+template <class T>
+inline constexpr T kTop =
+    std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+
+}  // namespace doppio::math
