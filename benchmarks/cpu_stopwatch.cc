@@ -56,9 +56,12 @@ class CpuStopwatch final : public Stopwatch {
     const int threads = context_.ThreadsFor(read / 4);
     const auto move = [&](bool by_memcpy) {
       context_.ParallelFor(threads, read, [&](int64_t begin, int64_t end) {
-        const auto share = [&](int64_t count) { return std::pair(count * begin / threads, count * end / threads - count * begin / threads); };
+        const auto share = [&](int64_t count) {
+          return std::pair(count * begin / threads, count * end / threads - count * begin / threads);
+        };
         const auto [first, count] = share(copied);
-        by_memcpy ? static_cast<void>(std::memcpy(y + first, x + first, count * 8)) : CopyThroughCache(x + first, count, y + first);
+        by_memcpy ? static_cast<void>(std::memcpy(y + first, x + first, count * 8))
+                  : CopyThroughCache(x + first, count, y + first);
         const auto [first_read, count_read] = share(words - copied);
         [[maybe_unused]] const volatile uint64_t mix = Read(x + copied + first_read, count_read);
       });

@@ -47,7 +47,9 @@ class GpuStopwatch final : public Stopwatch {
     cudaEventDestroy(end_);
   }
 
-  int Sets(int64_t bytes) const override { return static_cast<int>(std::clamp(std::round(4e9 / bytes), 4.0, 64.0)); }
+  int Sets(int64_t bytes) const override {
+    return static_cast<int>(std::clamp(std::round(4e9 / bytes), 4.0, 64.0));
+  }
 
   double Microseconds(int sets, c10::function_ref<void(int)> call) override {
     call(0);
@@ -84,7 +86,9 @@ class GpuStopwatch final : public Stopwatch {
       y.push_back(context_.Allocate(written + 32));
     }
     const auto time = [&]<int kUnroll>() {
-      return Microseconds(sets, [&](int set) { LaunchMove<kUnroll>(x[set].get(), read, y[set].get(), std::min(read, written)); });
+      return Microseconds(sets, [&](int set) {
+        LaunchMove<kUnroll>(x[set].get(), read, y[set].get(), std::min(read, written));
+      });
     };
     return std::min({time.operator()<1>(), time.operator()<2>(), time.operator()<4>(), time.operator()<8>()});
   }
@@ -95,7 +99,8 @@ class GpuStopwatch final : public Stopwatch {
   // Zeros can move faster than real data.
   c10::DataPtr Scrambled(int64_t bytes) {
     c10::DataPtr memory = context_.Allocate(bytes);
-    Scramble<<<CeilDiv(bytes / 4 + 1, kThreads), kThreads, 0, stream_>>>(static_cast<unsigned*>(memory.get()), bytes / 4);
+    Scramble<<<CeilDiv(bytes / 4 + 1, kThreads), kThreads, 0, stream_>>>(static_cast<unsigned*>(memory.get()),
+                                                                         bytes / 4);
     return memory;
   }
 
@@ -103,7 +108,8 @@ class GpuStopwatch final : public Stopwatch {
   void LaunchMove(const void* x, int64_t read, void* y, int64_t written) {
     const int64_t words = std::max<int64_t>(read / 16, 1);
     Move<kUnroll><<<CeilDiv(words, kThreads * kUnroll), kThreads, 0, stream_>>>(
-        static_cast<const uint4*>(x), read / 16, static_cast<uint4*>(y), written / 16, static_cast<double>(written / 16) / words);
+        static_cast<const uint4*>(x), read / 16, static_cast<uint4*>(y), written / 16,
+        static_cast<double>(written / 16) / words);
     CheckCuda(cudaGetLastError());
   }
 

@@ -1,4 +1,5 @@
-// Times each workload of a list through its operator, beside the time that its memory traffic alone would take.
+// Times each workload of a list through its operator, beside the time that its memory traffic alone would
+// take.
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -29,7 +30,8 @@ class Floor {
   }
 
   double Microseconds(const Workload& workload) const {
-    if (!workload.large) return stopwatch_.MoveMicroseconds(workload.bytes - workload.written, workload.written);
+    if (!workload.large)
+      return stopwatch_.MoveMicroseconds(workload.bytes - workload.written, workload.written);
     const auto copied = static_cast<double>(2 * workload.written);
     return copied / copy_rate_ + (static_cast<double>(workload.bytes) - copied) / read_rate_;
   }
@@ -54,8 +56,11 @@ std::vector<Workload> ReadList(const Options& options) {
     std::vector<Workload> workloads;
     for (const auto& entry : nlohmann::json::parse(ReadFile(options.list))) workloads.emplace_back(entry);
     std::erase_if(workloads, [&](const Workload& workload) {
-      const auto matches = [&](const std::string& part) { return workload.id.find(part) != std::string::npos; };
-      return !options.matches.empty() && std::none_of(options.matches.begin(), options.matches.end(), matches);
+      const auto matches = [&](const std::string& part) {
+        return workload.id.find(part) != std::string::npos;
+      };
+      return !options.matches.empty() &&
+             std::none_of(options.matches.begin(), options.matches.end(), matches);
     });
     return workloads;
   });
@@ -64,7 +69,8 @@ std::vector<Workload> ReadList(const Options& options) {
 std::vector<Tensor> Duplicate(const std::vector<Tensor>& tensors, DeviceContext& context) {
   std::vector<Tensor> copies;
   for (const Tensor& tensor : tensors) {
-    context.Copy(copies.emplace_back(tensor.type(), context).mutable_raw_data(), tensor.raw_data(), tensor.type().bytes());
+    context.Copy(copies.emplace_back(tensor.type(), context).mutable_raw_data(), tensor.raw_data(),
+                 tensor.type().bytes());
   }
   return copies;
 }
@@ -78,7 +84,9 @@ struct GeometricMean {
     ++count;
   }
   void Print(std::string_view what) const {
-    if (count > 0) fmt::print("{} {}: {:.3f} times the floor (geometric mean)\n", count, what, std::exp(logarithms / count));
+    if (count > 0)
+      fmt::print("{} {}: {:.3f} times the floor (geometric mean)\n", count, what,
+                 std::exp(logarithms / count));
   }
 };
 
@@ -96,26 +104,29 @@ bool TimeList(const Options& options) {
   bool all_right = true;
   if (!options.json) fmt::print("{:<32}{:>11}{:>11}{:>7}\n", "workload", "us", "floor us", "ratio");
   for (const Workload& workload : workloads) {
-    Within([&] { return Printable(workload.id); }, [&] {
-      const int sets = stopwatch->Sets(workload.bytes);
-      std::vector<Call> calls;
-      const std::vector<Tensor> inputs = workload.MakeInputs(context);
-      calls.emplace_back(workload, context, inputs);
-      while (calls.size() < sets) calls.emplace_back(workload, context, Duplicate(inputs, context));
-      const double time = stopwatch->Microseconds(sets, [&](int set) { calls[set](); });
-      const double least = floor.Microseconds(workload);
-      (workload.large ? large : small).Add(time / least);
-      rows.push_back({{"id", workload.id}, {"us", time}, {"floor_us", least}});
-      std::string verdict;
-      if (options.check) {
-        const double error = calls.back().Error(workload, workspace);
-        const bool right = error < (IsHalf(workload.inputs[0].dtype) ? 5e-3 : 1e-4);
-        all_right &= right;
-        rows.back().update({{"error", error}, {"right", right}});
-        verdict = fmt::format("  error {:.1e}{}", error, right ? "" : " WRONG");
-      }
-      if (!options.json) fmt::print("{:<32}{:11.2f}{:11.2f}{:7.2f}{}\n", Printable(workload.id), time, least, time / least, verdict);
-    });
+    Within([&] { return Printable(workload.id); },
+           [&] {
+             const int sets = stopwatch->Sets(workload.bytes);
+             std::vector<Call> calls;
+             const std::vector<Tensor> inputs = workload.MakeInputs(context);
+             calls.emplace_back(workload, context, inputs);
+             while (calls.size() < sets) calls.emplace_back(workload, context, Duplicate(inputs, context));
+             const double time = stopwatch->Microseconds(sets, [&](int set) { calls[set](); });
+             const double least = floor.Microseconds(workload);
+             (workload.large ? large : small).Add(time / least);
+             rows.push_back({{"id", workload.id}, {"us", time}, {"floor_us", least}});
+             std::string verdict;
+             if (options.check) {
+               const double error = calls.back().Error(workload, workspace);
+               const bool right = error < (IsHalf(workload.inputs[0].dtype) ? 5e-3 : 1e-4);
+               all_right &= right;
+               rows.back().update({{"error", error}, {"right", right}});
+               verdict = fmt::format("  error {:.1e}{}", error, right ? "" : " WRONG");
+             }
+             if (!options.json)
+               fmt::print("{:<32}{:11.2f}{:11.2f}{:7.2f}{}\n", Printable(workload.id), time, least,
+                          time / least, verdict);
+           });
   }
   if (options.json) {
     fmt::print("{}\n", rows.dump());

@@ -11,7 +11,8 @@ namespace doppio::bench {
 namespace {
 
 ScalarType TypeNamed(const std::string& name) {
-  for (const ScalarType type : {c10::kFloat, c10::kHalf, c10::kBFloat16, c10::kDouble, c10::kInt, c10::kLong}) {
+  for (const ScalarType type :
+       {c10::kFloat, c10::kHalf, c10::kBFloat16, c10::kDouble, c10::kInt, c10::kLong}) {
     if (TypeName(type) == name) return type;
   }
   Fail("there is no type {}", Quoted{name});
@@ -40,7 +41,9 @@ std::vector<T> DrawPool(const std::string& name, int64_t count, int64_t steps, s
   const bool is_length = name == "lengths";
   const bool is_spread = name == "sigma" || name == "rsig" || name == "var";
   std::vector<T> pool(std::min(count, kPool));
-  for (T& value : pool) value = is_length ? static_cast<T>(length(random)) : static_cast<T>(is_spread ? spread(random) : normal(random));
+  for (T& value : pool)
+    value = is_length ? static_cast<T>(length(random))
+                      : static_cast<T>(is_spread ? spread(random) : normal(random));
   return pool;
 }
 
@@ -50,7 +53,8 @@ Tensor InFloat64(const Tensor& tensor, CPUContext& cpu) {
   double* to = wide.mutable_data<double>();
   Dispatch(kFloats, tensor.dtype(), [&]<class T>() {
     const T* from = tensor.data<T>();
-    cpu.ParallelFor(tensor.count(), 1, [&](int64_t begin, int64_t end) { std::copy(from + begin, from + end, to + begin); });
+    cpu.ParallelFor(tensor.count(), 1,
+                    [&](int64_t begin, int64_t end) { std::copy(from + begin, from + end, to + begin); });
   });
   return wide;
 }
@@ -83,7 +87,10 @@ double RelativeError(const Tensor& got, const Tensor& expected, CPUContext& cpu)
 }  // namespace
 
 Workload::Workload(const nlohmann::json& entry)
-    : id(entry.at("id")), bytes(entry.at("bytes")), written(entry.at("written")), large(entry.at("class") == "large") {
+    : id(entry.at("id")),
+      bytes(entry.at("bytes")),
+      written(entry.at("written")),
+      large(entry.at("class") == "large") {
   def.set_type(entry.at("op").get<std::string>());
   for (const auto& [name, value] : entry.at("args").items()) {
     Argument& argument = *def.add_arg();
@@ -103,7 +110,8 @@ std::vector<Tensor> Workload::MakeInputs(DeviceContext& context) const {
     const std::string& name = def.input(static_cast<int>(tensors.size()));
     Tensor& tensor = tensors.emplace_back(type, context);
     Dispatch(kNumbers, type.dtype, [&]<class T>() {
-      const std::vector<T> pool = DrawPool<T>(name, type.count(), inputs[0].rank() > 0 ? inputs[0].dims[0] : 1, random);
+      const std::vector<T> pool =
+          DrawPool<T>(name, type.count(), inputs[0].rank() > 0 ? inputs[0].dims[0] : 1, random);
       T* data = tensor.mutable_data<T>();
       context.Copy(data, pool.data(), pool.size() * sizeof(T));
       for (int64_t done = pool.size(); done < type.count(); done *= 2) {
@@ -116,7 +124,8 @@ std::vector<Tensor> Workload::MakeInputs(DeviceContext& context) const {
 
 Call::Call(const Workload& workload, DeviceContext& context, std::vector<Tensor> inputs)
     : context_(&context), inputs_(std::move(inputs)) {
-  for (const Tensor& input : inputs_) in_.push_back({input.type(), workload.def.input(static_cast<int>(in_.size())), input.raw_data()});
+  for (const Tensor& input : inputs_)
+    in_.push_back({input.type(), workload.def.input(static_cast<int>(in_.size())), input.raw_data()});
   // The list does not name the outputs, and the arguments decide how many an operator takes.
   OperatorDef def = workload.def;
   for (const char* name : {"a", "b", "c", "d", "e"}) def.add_output(name);
@@ -130,7 +139,8 @@ Call::Call(const Workload& workload, DeviceContext& context, std::vector<Tensor>
   }
   TensorTypes types = op_->Infer(in_);
   types.resize(std::min<size_t>(types.size(), def.output_size()));
-  for (const TensorType& type : types) out_.push_back({type, outputs_.emplace_back(type, context).mutable_raw_data()});
+  for (const TensorType& type : types)
+    out_.push_back({type, outputs_.emplace_back(type, context).mutable_raw_data()});
   context.ReserveScratch(op_->PrepareOn(context, in_, out_));
 }
 

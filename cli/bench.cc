@@ -57,10 +57,13 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
     slowest.emplace(times[index], index);
   }
   std::vector<std::pair<std::string, Total>> rows(by_type.begin(), by_type.end());
-  std::sort(rows.begin(), rows.end(), [](const auto& a, const auto& b) { return a.second.milliseconds > b.second.milliseconds; });
-  fmt::print("\nBy type, with a wait after each operator:\n{:>10} {:>6} {:>6}  type\n", "ms", "share", "count");
+  std::sort(rows.begin(), rows.end(),
+            [](const auto& a, const auto& b) { return a.second.milliseconds > b.second.milliseconds; });
+  fmt::print("\nBy type, with a wait after each operator:\n{:>10} {:>6} {:>6}  type\n", "ms", "share",
+             "count");
   for (const auto& [type, total] : rows) {
-    fmt::print("{:10.3f} {:5.1f}% {:6}  {}\n", total.milliseconds, 100 * total.milliseconds / all, total.count, type);
+    fmt::print("{:10.3f} {:5.1f}% {:6}  {}\n", total.milliseconds, 100 * total.milliseconds / all,
+               total.count, type);
   }
   fmt::print("\nThe slowest (--json lists all):\n{:>10} {:>6}  operator\n", "ms", "index");
   int left = 10;
@@ -72,7 +75,8 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
 
 }  // namespace
 
-void Bench(const ModelFiles& files, const DeviceOptions& options, const std::string& out, bool json, Clock::time_point start) {
+void Bench(const ModelFiles& files, const DeviceOptions& options, const std::string& out, bool json,
+           Clock::time_point start) {
   Workspace workspace(options.threads);
   Model model(files, workspace, options.device);
   model.Run();
@@ -90,18 +94,25 @@ void Bench(const ModelFiles& files, const DeviceOptions& options, const std::str
 
   const std::vector<Net::Entry>& entries = model.net().entries();
   Device device = options.device.value_or(kHost);
-  for (const Net::Entry& entry : entries) device = entry.step->device().is_cpu() ? device : entry.step->device();
+  for (const Net::Entry& entry : entries)
+    device = entry.step->device().is_cpu() ? device : entry.step->device();
   const int64_t peak = workspace.context(device).PeakBytes();
   if (!json) {
-    fmt::print("device        {}\nmedian        {:.4g} ms over {} runs\nfirst result  {:.4g} ms\npeak memory   {:.1f} MB\n",
-               device.str(), Median(runs), runs.size(), first_result, static_cast<double>(peak) / 1e6);
+    fmt::print(
+        "device        {}\nmedian        {:.4g} ms over {} runs\nfirst result  {:.4g} ms\npeak memory   "
+        "{:.1f} MB\n",
+        device.str(), Median(runs), runs.size(), first_result, static_cast<double>(peak) / 1e6);
     return PrintOperators(entries, times);
   }
-  nlohmann::ordered_json report = {{"device", device.str()},          {"median_ms", Median(runs)}, {"runs", runs.size()},
-                                   {"first_result_ms", first_result}, {"peak_bytes", peak},        {"operators", nlohmann::json::array()}};
+  nlohmann::ordered_json report = {{"device", device.str()}, {"median_ms", Median(runs)},
+                                   {"runs", runs.size()},    {"first_result_ms", first_result},
+                                   {"peak_bytes", peak},     {"operators", nlohmann::json::array()}};
   for (size_t index = 0; index < entries.size(); ++index) {
     const Net::Entry& entry = entries[index];
-    report["operators"].push_back({{"type", entry.type}, {"blobs", entry.blobs}, {"device", entry.step->device().str()}, {"ms", times[index]}});
+    report["operators"].push_back({{"type", entry.type},
+                                   {"blobs", entry.blobs},
+                                   {"device", entry.step->device().str()},
+                                   {"ms", times[index]}});
   }
   fmt::print("{}\n", report.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
 }

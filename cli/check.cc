@@ -46,14 +46,17 @@ void Compare(const Tensor& got, const Tensor& expected, const nlohmann::json& se
       first = i;
     }
     if (wrong == 0) return;
-    Fail("{} of {} values differ; at flat index {} is {}, and should be {}", wrong, count, first, +Wide<T>(ours[first]),
-         +Wide<T>(theirs[first]));
+    Fail("{} of {} values differ; at flat index {} is {}, and should be {}", wrong, count, first,
+         +Wide<T>(ours[first]), +Wide<T>(theirs[first]));
   });
 }
 
 NamedTensors RunCase(const fs::path& folder, Workspace& workspace, const DeviceOptions& options) {
-  const auto if_present = [&](const char* name) { return fs::exists(folder / name) ? folder / name : fs::path(); };
-  Model model({folder / "net.pbtxt", if_present("init.pb"), if_present("inputs.pb")}, workspace, options.device);
+  const auto if_present = [&](const char* name) {
+    return fs::exists(folder / name) ? folder / name : fs::path();
+  };
+  Model model({folder / "net.pbtxt", if_present("init.pb"), if_present("inputs.pb")}, workspace,
+              options.device);
   model.Run();
   return model.FetchOutputs();
 }
@@ -77,7 +80,8 @@ void CheckRefusal(const fs::path& folder, Workspace& workspace, const DeviceOpti
   std::istringstream lines(ReadFile(folder / "error.txt"));
   for (std::string word; std::getline(lines >> std::ws, word);) {
     word.erase(word.find_last_not_of(" \t\r") + 1);
-    Enforce(LowerCase(message).find(LowerCase(word)) != std::string::npos, "its message lacks {}: {}", Quoted{word}, message);
+    Enforce(LowerCase(message).find(LowerCase(word)) != std::string::npos, "its message lacks {}: {}",
+            Quoted{word}, message);
   }
 }
 
@@ -85,13 +89,17 @@ void CheckOutputs(const fs::path& folder, Workspace& workspace, const DeviceOpti
   const NamedTensors got = RunCase(folder, workspace, options);
   const NamedTensors expected = ReadTensors(folder / "expected.pb");
   const fs::path path = folder / "case.json";
-  const auto settings = fs::exists(path) ? WithinFile(path, [&] { return nlohmann::json::parse(ReadFile(path)); })
-                                         : nlohmann::json::object();
-  Enforce(got.size() == expected.size(), "it has {} outputs, and should have {}", got.size(), expected.size());
+  const auto settings = fs::exists(path)
+                            ? WithinFile(path, [&] { return nlohmann::json::parse(ReadFile(path)); })
+                            : nlohmann::json::object();
+  Enforce(got.size() == expected.size(), "it has {} outputs, and should have {}", got.size(),
+          expected.size());
   for (const auto& entry : expected) {
-    const auto found = std::find_if(got.begin(), got.end(), [&](const auto& output) { return output.first == entry.first; });
+    const auto found =
+        std::find_if(got.begin(), got.end(), [&](const auto& output) { return output.first == entry.first; });
     Enforce(found != got.end(), "it has no output {}", Quoted{entry.first});
-    Within([&] { return Printable(entry.first); }, [&] { Compare(InStorableType(found->second), entry.second, settings); });
+    Within([&] { return Printable(entry.first); },
+           [&] { Compare(InStorableType(found->second), entry.second, settings); });
   }
 }
 

@@ -7,7 +7,8 @@
 
 namespace doppio::cli {
 
-// Writes the outputs to `out`, which is a folder if it ends in '/' or is one. If it is empty, prints a summary.
+// Writes the outputs to `out`, which is a folder if it ends in '/' or is one. If it is empty, prints a
+// summary.
 void Run(const ModelFiles& files, const DeviceOptions& options, const std::string& out);
 void WriteOutputs(const std::string& out, const NamedTensors& outputs);
 

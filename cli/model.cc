@@ -25,7 +25,8 @@ NamedTensors ReadInputs(const ModelFiles& files) {
 std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net) {
   std::vector<std::string> names = files.fetches;
   if (names.empty()) names.assign(net.external_output().begin(), net.external_output().end());
-  if (names.empty() && !net.op().empty()) names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
+  if (names.empty() && !net.op().empty())
+    names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
   std::set<std::string> met;
   std::erase_if(names, [&](const std::string& name) { return !met.insert(name).second; });
   return names;
@@ -46,12 +47,14 @@ bool LookSwapped(const NetDef& init, const NetDef& net) {
   NetAudit audit;
   const bool self_contained = audit.Follow(net).missing_blobs.empty();
   const std::vector<std::string> read = NetAudit().Follow(init).missing_blobs;
-  return self_contained && std::any_of(read.begin(), read.end(), [&](const auto& blob) { return audit.Provides(blob); });
+  return self_contained &&
+         std::any_of(read.begin(), read.end(), [&](const auto& blob) { return audit.Provides(blob); });
 }
 
 }  // namespace
 
-Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device) : workspace_(workspace) {
+Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device)
+    : workspace_(workspace) {
   const bool is_folder = fs::is_directory(files.model);
   path_ = is_folder ? files.model / "predict_net.pb" : files.model;
   const fs::path init_path = is_folder && files.init.empty() ? files.model / "init_net.pb" : files.init;
@@ -64,7 +67,8 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   std::string problems;
   const auto follow = [&](const fs::path& path, const NetDef& def) {
     const std::string found = WithinFile(path, [&] { return audit.Follow(def).Describe(); });
-    if (!found.empty()) problems += fmt::format("{}{}: {}", problems.empty() ? "" : "; ", Printable(path.string()), found);
+    if (!found.empty())
+      problems += fmt::format("{}{}: {}", problems.empty() ? "" : "; ", Printable(path.string()), found);
   };
   follow(init_path, init);
   for (const auto& [name, tensor] : inputs_) audit.Provide(name);
@@ -73,7 +77,8 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   WithinFile(path_, [&] {
     CheckInputsAreRead(files, net, outputs_);
     for (const std::string& name : outputs_) {
-      if (!audit.Provides(name)) Fail("nothing makes the output {}{}", Quoted{name}, DidYouMean(name, audit.provided()));
+      if (!audit.Provides(name))
+        Fail("nothing makes the output {}{}", Quoted{name}, DidYouMean(name, audit.provided()));
     }
   });
 
@@ -94,7 +99,8 @@ void Model::Run() {
 
 NamedTensors Model::FetchOutputs() {
   NamedTensors tensors;
-  for (const std::string& name : outputs_) tensors.emplace_back(name, WithinFile(path_, [&] { return workspace_.Fetch(name); }));
+  for (const std::string& name : outputs_)
+    tensors.emplace_back(name, WithinFile(path_, [&] { return workspace_.Fetch(name); }));
   return tensors;
 }
 

@@ -9,7 +9,8 @@ void Ops(const std::string& name) {
     fmt::print("{}{}", OperatorSchema::Get(name).Manual(), HasGradient(name) ? "\nIt has a gradient.\n" : "");
     return;
   }
-  for (const std::string& type : OperatorSchema::Types()) fmt::print("{:<29}{}\n", type, OperatorSchema::Get(type).Summary());
+  for (const std::string& type : OperatorSchema::Types())
+    fmt::print("{:<29}{}\n", type, OperatorSchema::Get(type).Summary());
 }
 
 }  // namespace doppio::cli

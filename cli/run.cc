@@ -35,8 +35,9 @@ void PrintElements(const T* values, int64_t count) {
     if (values[i] > values[highest]) highest = i;
     sum += static_cast<double>(values[i]);
   }
-  fmt::print("  min {}, mean {:.6g}, max {} at flat index {}{}\n", ElementText(values[lowest]), sum / static_cast<double>(numbers),
-             ElementText(values[highest]), highest, numbers < count ? fmt::format(", and {} NaN", count - numbers) : "");
+  fmt::print("  min {}, mean {:.6g}, max {} at flat index {}{}\n", ElementText(values[lowest]),
+             sum / static_cast<double>(numbers), ElementText(values[highest]), highest,
+             numbers < count ? fmt::format(", and {} NaN", count - numbers) : "");
 }
 
 }  // namespace
@@ -44,7 +45,8 @@ void PrintElements(const T* values, int64_t count) {
 void WriteOutputs(const std::string& out, const NamedTensors& outputs) {
   if (out.ends_with('/') || std::filesystem::is_directory(out)) return WriteNpyFolder(out, outputs);
   if (!out.ends_with(".npy")) return WriteTensors(out, outputs);
-  Enforce(outputs.size() == 1, "{}: a .npy file holds one tensor, and there are {} outputs; fetch one, or name a folder",
+  Enforce(outputs.size() == 1,
+          "{}: a .npy file holds one tensor, and there are {} outputs; fetch one, or name a folder",
           Printable(out), outputs.size());
   WriteNpy(out, outputs[0].second);
 }

@@ -32,7 +32,8 @@ int Arguments::inputs() const { return def_.input_size(); }
 int Arguments::outputs() const { return def_.output_size(); }
 
 const Argument* Arguments::Find(std::string_view name) const {
-  Enforce(schema_.Declares(name), "the argument {} is read, but the schema does not declare it", Quoted{name});
+  Enforce(schema_.Declares(name), "the argument {} is read, but the schema does not declare it",
+          Quoted{name});
   const Argument* found = nullptr;
   for (const Argument& argument : def_.arg()) {
     if (argument.name() != name) continue;
@@ -51,7 +52,8 @@ int64_t Arguments::Int(std::string_view name, int64_t otherwise) const {
   if (argument == nullptr) return otherwise;
   if (argument->has_i()) return argument->i();
   const float value = argument->f();
-  if (!argument->has_f() || std::trunc(value) != value || std::abs(value) >= 0x1p63F) Refuse(name, "an integer");
+  if (!argument->has_f() || std::trunc(value) != value || std::abs(value) >= 0x1p63F)
+    Refuse(name, "an integer");
   return static_cast<int64_t>(value);
 }
 
@@ -100,7 +102,8 @@ ScalarType Arguments::Type(std::string_view name, ScalarType otherwise) const {
   if (!Has(name)) return otherwise;
   if (!HoldsString(name)) return ScalarTypeOf(Int(name, 0));
   TensorProto::DataType type{};
-  if (!TensorProto::DataType_Parse(UpperCase(String(name, "")), &type)) Refuse(name, "the name of a data type");
+  if (!TensorProto::DataType_Parse(UpperCase(String(name, "")), &type))
+    Refuse(name, "the name of a data type");
   return ScalarTypeOf(type);
 }
 

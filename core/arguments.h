@@ -13,8 +13,8 @@ class NetDef;
 class OperatorDef;
 class OperatorSchema;
 
-// An OperatorDef as an operator's constructor reads it. What these return points into the definition, which may
-// not outlive the constructor.
+// An OperatorDef as an operator's constructor reads it. What these return points into the definition, which
+// may not outlive the constructor.
 //
 // Reading an argument that the schema does not declare is an error, so the documentation is always complete.
 class Arguments {

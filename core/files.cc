@@ -32,7 +32,8 @@ std::string ReadFile(const fs::path& path) {
   // One more than its size, to meet the end in one read. A pipe has no size, and grows the buffer instead.
   std::string bytes(fs::is_regular_file(path) ? fs::file_size(path) + 1 : 1 << 16, '\0');
   size_t size = 0;
-  while ((size += std::fread(&bytes[size], 1, bytes.size() - size, file.get())) == bytes.size()) bytes.resize(2 * size);
+  while ((size += std::fread(&bytes[size], 1, bytes.size() - size, file.get())) == bytes.size())
+    bytes.resize(2 * size);
   CheckSystem(std::ferror(file.get()) == 0, "read");
   bytes.resize(size);
   Enforce(!bytes.starts_with("version https://git-lfs"),

@@ -22,7 +22,10 @@ bool RegisterGradient(const std::string& type, void (*maker)(GradientBuilder&)) 
 bool HasGradient(const std::string& type) { return Makers().contains(type); }
 
 GradientBuilder::GradientBuilder(const OperatorDef& def, Names output_gradients)
-    : def_(def), arguments_(def), output_gradients_(std::move(output_gradients)), input_gradients_(def.input_size()) {
+    : def_(def),
+      arguments_(def),
+      output_gradients_(std::move(output_gradients)),
+      input_gradients_(def.input_size()) {
   output_gradients_.resize(def.output_size());
 }
 
@@ -40,7 +43,8 @@ const std::string& GradientBuilder::O(int output) const {
 
 const std::string& GradientBuilder::GO(int output) const {
   const std::string& name = O(output);
-  Enforce(!output_gradients_[output].empty(), "the gradient of {} needs that of {}", def_.type(), Quoted{name});
+  Enforce(!output_gradients_[output].empty(), "the gradient of {} needs that of {}", def_.type(),
+          Quoted{name});
   return output_gradients_[output];
 }
 

@@ -7,8 +7,8 @@
 
 namespace doppio {
 
-// Writes the operators that compute one operator's gradient. Blobs go by Caffe2's short names: I and O are the
-// inputs and outputs, and GI and GO their gradients.
+// Writes the operators that compute one operator's gradient. Blobs go by Caffe2's short names: I and O are
+// the inputs and outputs, and GI and GO their gradients.
 class GradientBuilder {
  public:
   using Names = std::vector<std::string>;

@@ -9,8 +9,8 @@ namespace doppio {
 Net::Net(const NetDef& def, Workspace& workspace, const Placement& placement) : workspace_(workspace) {
   const Placement of_net = def.has_device_option() ? placement.Under(def.device_option()) : placement;
   for (const OperatorDef& op : def.op()) {
-    const std::string blobs = fmt::format("{}{}-> {}", fmt::join(op.input(), ", "), op.input().empty() ? "" : " ",
-                                          fmt::join(op.output(), ", "));
+    const std::string blobs = fmt::format("{}{}-> {}", fmt::join(op.input(), ", "),
+                                          op.input().empty() ? "" : " ", fmt::join(op.output(), ", "));
     Entry& entry = entries_.emplace_back(Entry{Printable(op.type()), Printable(blobs)});
     Within([&] { return Describe(entries_.size() - 1); },
            [&] {

@@ -7,8 +7,8 @@
 
 namespace doppio {
 
-// The plain executor: it runs a NetDef's operators one by one, in order, and keeps every blob. An error names the
-// operator's index, type and blobs.
+// The plain executor: it runs a NetDef's operators one by one, in order, and keeps every blob. An error names
+// the operator's index, type and blobs.
 class Net {
  public:
   struct Entry {

@@ -15,7 +15,8 @@ NetAudit::Findings NetAudit::Follow(const NetDef& net) {
   Findings findings;
   Follow(net, findings);
   std::set<std::string> met;
-  std::erase_if(findings.unknown_operators, [&](const std::string& type) { return !met.insert(type).second; });
+  std::erase_if(findings.unknown_operators,
+                [&](const std::string& type) { return !met.insert(type).second; });
   return findings;
 }
 
@@ -41,7 +42,8 @@ std::string NetAudit::Findings::Describe() const {
                         const std::vector<std::string>& known) {
     if (names.empty()) return;
     std::vector<std::string> quoted;
-    for (const std::string& name : names) quoted.push_back(fmt::format("{}{}", Quoted{name}, DidYouMean(name, known)));
+    for (const std::string& name : names)
+      quoted.push_back(fmt::format("{}{}", Quoted{name}, DidYouMean(name, known)));
     clauses.push_back(fmt::format("{}{} {}", what, names.size() > 1 ? "s" : "", fmt::join(quoted, ", ")));
   };
   list(unknown_operators, "doppio does not have the operator", OperatorSchema::Types());

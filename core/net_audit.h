@@ -8,8 +8,8 @@ namespace doppio {
 
 class NetDef;
 
-// Follows nets without running them, to find at once all that would stop them: every unknown operator, and every
-// blob that is read before anything provides it. Nested nets count if their operator runs them.
+// Follows nets without running them, to find at once all that would stop them: every unknown operator, and
+// every blob that is read before anything provides it. Nested nets count if their operator runs them.
 class NetAudit {
  public:
   void Provide(const std::string& blob) { provided_.insert(blob); }

@@ -18,17 +18,20 @@ Dims Input::Integers() const {
 void Input::ExpectTypeIn(ArrayRef<ScalarType> types) const {
   if (std::find(types.begin(), types.end(), dtype) != types.end()) return;
   std::string names;
-  for (size_t i = 0; i < types.size(); ++i) names += (i == 0 ? "" : i + 1 < types.size() ? ", " : " or ") + TypeName(types[i]);
+  for (size_t i = 0; i < types.size(); ++i)
+    names += (i == 0 ? "" : i + 1 < types.size() ? ", " : " or ") + TypeName(types[i]);
   Refuse("be " + names);
 }
 
 void Input::ExpectTypeOf(const Input& other) const {
-  if (dtype != other.dtype) Refuse(fmt::format("have the type of {}, which is {}", Quoted{other.name}, other.dtype));
+  if (dtype != other.dtype)
+    Refuse(fmt::format("have the type of {}, which is {}", Quoted{other.name}, other.dtype));
 }
 
 void Input::ExpectLike(const Input& other) const {
   ExpectTypeOf(other);
-  if (dims != other.dims) Refuse(fmt::format("have the shape of {}, which is {}", Quoted{other.name}, other.dims));
+  if (dims != other.dims)
+    Refuse(fmt::format("have the shape of {}, which is {}", Quoted{other.name}, other.dims));
 }
 
 void Input::ExpectDims(IntArrayRef expected) const {

@@ -44,8 +44,8 @@ class Operator : public OperatorBase {
   }
 };
 
-// Each device has a registry. An operator may have several engines there; a net's `engine` wishes choose among
-// them, and otherwise the preferred one runs, or else the one without a name.
+// Each device has a registry. An operator may have several engines there; a net's `engine` wishes choose
+// among them, and otherwise the preferred one runs, or else the one without a name.
 using OperatorFactory = std::unique_ptr<OperatorBase> (*)(const Arguments&);
 enum class Engine : uint8_t { kOnRequest, kPreferred };
 void RegisterOperator(DeviceType device, const std::string& type, const std::string& engine, Engine use,
@@ -73,14 +73,14 @@ inline constexpr bool kCompilingForHost = BackendContext::kDeviceType == DeviceT
 }  // namespace doppio
 
 // In these macros, the class may be written in terms of `Context`.
-#define DOPPIO_REGISTER(arguments, ...)                                      \
+#define DOPPIO_REGISTER(arguments, ...)                                        \
   [[maybe_unused]] static const bool C10_ANONYMOUS_VARIABLE(registered) = [] { \
-    using Context [[maybe_unused]] = ::doppio::BackendContext;               \
-    return ::doppio::RegisterForBackend<__VA_ARGS__> arguments;              \
+    using Context [[maybe_unused]] = ::doppio::BackendContext;                 \
+    return ::doppio::RegisterForBackend<__VA_ARGS__> arguments;                \
   }()
 
 // Starts a schema, to be continued with OperatorSchema's methods.
-#define DOPPIO_SCHEMA(type)                                                              \
+#define DOPPIO_SCHEMA(type)                                                                \
   [[maybe_unused]] static const ::doppio::OperatorSchema* C10_ANONYMOUS_VARIABLE(schema) = \
       !::doppio::kCompilingForHost ? nullptr : &::doppio::OperatorSchema::Declare(#type)
 
@@ -90,11 +90,12 @@ inline constexpr bool kCompilingForHost = BackendContext::kDeviceType == DeviceT
   DOPPIO_SCHEMA(type)
 
 // Registers another implementation. `use` is kOnRequest or kPreferred.
-#define DOPPIO_ENGINE(type, engine, use, ...) DOPPIO_REGISTER((#type, #engine, ::doppio::Engine::use), __VA_ARGS__)
+#define DOPPIO_ENGINE(type, engine, use, ...) \
+  DOPPIO_REGISTER((#type, #engine, ::doppio::Engine::use), __VA_ARGS__)
 
 // Followed by a function body, which fills in the GradientBuilder `g`.
-#define DOPPIO_GRADIENT(type)                                                          \
-  static void GradientOf##type(::doppio::GradientBuilder& g);                          \
-  [[maybe_unused]] static const bool kHasGradient##type =                              \
+#define DOPPIO_GRADIENT(type)                                                             \
+  static void GradientOf##type(::doppio::GradientBuilder& g);                             \
+  [[maybe_unused]] static const bool kHasGradient##type =                                 \
       ::doppio::kCompilingForHost && ::doppio::RegisterGradient(#type, GradientOf##type); \
   static void GradientOf##type(::doppio::GradientBuilder& g)

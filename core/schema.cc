@@ -14,11 +14,26 @@ namespace doppio {
 namespace {
 
 // Tuning hints, and what Caffe2's model helpers attach to every operator whether it reads it or not.
-constexpr auto kHarmlessArguments = std::to_array<std::string_view>(
-    {"algo", "allow_broadcast_fastpath", "convolution_transform_strategy", "cudnn_exhaustive_search", "cudnn_state",
-     "deterministic", "enable_tensor_core", "exhaustive_search", "float16_compute", "force_algo", "force_algo_dgrad",
-     "force_algo_fwd", "force_algo_wgrad", "init_params", "is_test", "net_pos", "order", "shared_buffer", "use_cudnn",
-     "ws_nbytes_limit"});
+constexpr auto kHarmlessArguments = std::to_array<std::string_view>({"algo",
+                                                                     "allow_broadcast_fastpath",
+                                                                     "convolution_transform_strategy",
+                                                                     "cudnn_exhaustive_search",
+                                                                     "cudnn_state",
+                                                                     "deterministic",
+                                                                     "enable_tensor_core",
+                                                                     "exhaustive_search",
+                                                                     "float16_compute",
+                                                                     "force_algo",
+                                                                     "force_algo_dgrad",
+                                                                     "force_algo_fwd",
+                                                                     "force_algo_wgrad",
+                                                                     "init_params",
+                                                                     "is_test",
+                                                                     "net_pos",
+                                                                     "order",
+                                                                     "shared_buffer",
+                                                                     "use_cudnn",
+                                                                     "ws_nbytes_limit"});
 
 std::map<std::string, OperatorSchema, std::less<>>& Schemas() {
   static std::map<std::string, OperatorSchema, std::less<>> schemas;
@@ -31,10 +46,12 @@ bool Contains(const List& list, const Value& value) {
 }
 
 void VerifyCount(const std::vector<std::string_view>& names, int count, std::string_view what) {
-  const auto required = std::count_if(names.begin(), names.end(), [](auto name) { return !name.starts_with('['); });
+  const auto required =
+      std::count_if(names.begin(), names.end(), [](auto name) { return !name.starts_with('['); });
   const bool open = !names.empty() && names.back().ends_with("...");
   if (count >= required && (open || count <= names.size())) return;
-  Fail("it has {} {}{}, but takes ({})", count, what, count == 1 ? "" : "s", fmt::to_string(fmt::join(names, ", ")));
+  Fail("it has {} {}{}, but takes ({})", count, what, count == 1 ? "" : "s",
+       fmt::to_string(fmt::join(names, ", ")));
 }
 
 }  // namespace
@@ -128,10 +145,13 @@ OperatorSchema& OperatorSchema::ChecksIndices(int input) {
 }
 
 bool OperatorSchema::Declares(std::string_view argument) const {
-  return std::any_of(arguments_.begin(), arguments_.end(), [&](const auto& entry) { return entry.first == argument; });
+  return std::any_of(arguments_.begin(), arguments_.end(),
+                     [&](const auto& entry) { return entry.first == argument; });
 }
 
-bool OperatorSchema::AllowsInPlace(int input, int output) const { return Contains(in_place_, std::pair(input, output)); }
+bool OperatorSchema::AllowsInPlace(int input, int output) const {
+  return Contains(in_place_, std::pair(input, output));
+}
 
 bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
   return std::any_of(host_inputs_.begin(), host_inputs_.end(), [&](const auto& entry) {
@@ -157,7 +177,8 @@ std::string_view OperatorSchema::Summary() const {
 }
 
 std::string OperatorSchema::Manual() const {
-  std::string text = fmt::format("{}({}) -> {}\n\n{}\n", type_, fmt::join(inputs_, ", "), fmt::join(outputs_, ", "), doc_);
+  std::string text =
+      fmt::format("{}({}) -> {}\n\n{}\n", type_, fmt::join(inputs_, ", "), fmt::join(outputs_, ", "), doc_);
   if (!arguments_.empty()) text += "\nArguments:\n";
   for (const auto& [name, help] : arguments_) text += fmt::format("  {:<20}{}\n", name, help);
   return text;

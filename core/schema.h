@@ -36,7 +36,8 @@ class OperatorSchema {
   // Adds what several operators have in common.
   OperatorSchema& With(void (*common)(OperatorSchema&));
 
-  // Run is right when that output is the same memory as that input. Executors ask for it only if their types agree.
+  // Run is right when that output is the same memory as that input. Executors ask for it only if their types
+  // agree.
   OperatorSchema& InPlace(int input, int output);
 
   // Output 0 has the bytes of input 0, so it may share them.

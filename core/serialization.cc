@@ -26,7 +26,8 @@ struct FirstError : pb::io::ErrorCollector {
 
 // Binary nets are full of control characters: the tag of an operator is one.
 bool LooksLikeText(std::string_view bytes) {
-  return std::none_of(bytes.begin(), bytes.end(), [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; });
+  return std::none_of(bytes.begin(), bytes.end(),
+                      [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; });
 }
 
 // Says what a file is, if it is one that is often mistaken for a net.
@@ -63,7 +64,8 @@ std::string FileNameOf(std::string_view blob) {
 std::unique_ptr<PendingFile> PendingNpy(const fs::path& path, const Tensor& tensor) {
   const Tensor stored = InStorableType(tensor);
   const std::string_view data(static_cast<const char*>(stored.raw_data()), stored.type().bytes());
-  return std::make_unique<PendingFile>(path, std::initializer_list<std::string_view>{NpyHeader(stored.type()), data});
+  return std::make_unique<PendingFile>(
+      path, std::initializer_list<std::string_view>{NpyHeader(stored.type()), data});
 }
 
 }  // namespace
@@ -92,7 +94,8 @@ NetDef ReadNet(const fs::path& path) {
     NetDef net;
     // Later exporters added fields, so unknown ones are suspect only where there is no operator.
     const bool clean = ParsesAs(bytes, net) || (!net.op().empty() && net.ParseFromString(bytes));
-    const bool typed = std::all_of(net.op().begin(), net.op().end(), [](const OperatorDef& op) { return op.has_type(); });
+    const bool typed =
+        std::all_of(net.op().begin(), net.op().end(), [](const OperatorDef& op) { return op.has_type(); });
     const bool plausible = !net.op().empty() || LooksLikeText(net.name());
     Enforce(clean && typed && plausible, "it is truncated, or not a NetDef");
     return net;
@@ -126,8 +129,9 @@ NamedTensors ReadTensors(const fs::path& path) {
     for (const TensorProto& proto : protos.protos()) {
       Enforce(!proto.name().empty(), "its tensor {} has no name", tensors.size());
       Enforce(names.insert(proto.name()).second, "it holds two tensors called {}", Quoted{proto.name()});
-      tensors.emplace_back(proto.name(), Within([&] { return fmt::format("tensor {}", Quoted{proto.name()}); },
-                                                [&] { return DecodeTensor(proto); }));
+      tensors.emplace_back(proto.name(),
+                           Within([&] { return fmt::format("tensor {}", Quoted{proto.name()}); },
+                                  [&] { return DecodeTensor(proto); }));
     }
     return tensors;
   });
@@ -141,7 +145,8 @@ void WriteTensors(const fs::path& path, const NamedTensors& tensors) {
       proto.set_name(name);
       EncodeTensor(tensor, proto);
     }
-    Enforce(protos.ByteSizeLong() <= INT32_MAX, "the tensors exceed the 2 GB of a TensorProtos; write a folder of .npy files");
+    Enforce(protos.ByteSizeLong() <= INT32_MAX,
+            "the tensors exceed the 2 GB of a TensorProtos; write a folder of .npy files");
     // Through a link, not over it.
     PendingFile(fs::weakly_canonical(path), {protos.SerializeAsString()}).Commit();
   });

@@ -50,7 +50,8 @@ class OperatorStep final : public Step {
     op_->RunOn(context, in_, out_);
     if (schema_.checked_input() >= 0) ThrowIndexFault(context);
     if (schema_.bounds_rows()) TrimRows(results);
-    for (int index = 0; index < out_.size(); ++index) workspace_.Feed(output_names_[index], std::move(results[index]));
+    for (int index = 0; index < out_.size(); ++index)
+      workspace_.Feed(output_names_[index], std::move(results[index]));
   }
 
  private:
@@ -58,7 +59,8 @@ class OperatorStep final : public Step {
     std::string name;
     bool read_by_infer;
     const Tensor* tensor = nullptr;  // during a run
-    // Holding on to a tensor keeps its storage from being written, so while the blob shares it, nothing changed.
+    // Holding on to a tensor keeps its storage from being written, so while the blob shares it, nothing
+    // changed.
     Tensor seen;
     Tensor copy;  // of `seen`, on the device that needs it
   };
@@ -85,7 +87,8 @@ class OperatorStep final : public Step {
 
   void Prepare(DeviceContext& context) {
     const TensorTypes types = op_->Infer(in_);
-    Enforce(types.size() >= out_.size(), "it has {} outputs, but gives only {} here", out_.size(), types.size());
+    Enforce(types.size() >= out_.size(), "it has {} outputs, but gives only {} here", out_.size(),
+            types.size());
     if (schema_.bounds_rows() && !rows_.defined()) rows_ = Tensor({ScalarType::Long, {}}, context);
     for (int index = 0; index < out_.size(); ++index) {
       types[index].bytes();  // refuses what cannot exist
@@ -107,9 +110,11 @@ class OperatorStep final : public Step {
 
   bool MayOverwrite(const Tensor& old, int output, Device device) const {
     const TensorType& type = out_[output];
-    if (!old.defined() || old.is_shared() || old.device() != device || old.capacity() < type.bytes()) return false;
+    if (!old.defined() || old.is_shared() || old.device() != device || old.capacity() < type.bytes())
+      return false;
     for (int input = 0; input < in_.size(); ++input) {
-      if (sources_[input].tensor == &old && !(schema_.AllowsInPlace(input, output) && old.type() == type)) return false;
+      if (sources_[input].tensor == &old && !(schema_.AllowsInPlace(input, output) && old.type() == type))
+        return false;
     }
     return true;
   }
@@ -154,7 +159,9 @@ Placement Placement::Under(const DeviceOption& option) const {
     case PROTO_MKLDNN:
     case PROTO_IDEEP: return {std::nullopt, kHost};
     case PROTO_CUDA: return {std::nullopt, ParseDevice(fmt::format("cuda:{}", index))};
-    default: Fail("it was saved for device type {}, so choose the CPU or CUDA to override that", option.device_type());
+    default:
+      Fail("it was saved for device type {}, so choose the CPU or CUDA to override that",
+           option.device_type());
   }
 }
 
@@ -164,7 +171,8 @@ bool RegisterControlOperator(const std::string& type, StepFactory factory) {
 
 std::unique_ptr<Step> CreateStep(const OperatorDef& def, Workspace& workspace, const Placement& placement) {
   const auto control = ControlOperators().find(def.type());
-  if (control == ControlOperators().end()) return std::make_unique<OperatorStep>(def, workspace, placement.device());
+  if (control == ControlOperators().end())
+    return std::make_unique<OperatorStep>(def, workspace, placement.device());
   OperatorSchema::Get(def.type()).Verify(def);
   return control->second(def, workspace, placement);
 }

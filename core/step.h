@@ -22,8 +22,8 @@ struct Placement {
 
 // One operator of a plain Net, bound to a workspace. It keeps no reference to its definition.
 //
-// Nearly all steps wrap an Operator. The few that run nets, and so touch blobs they do not declare, derive from
-// Step themselves and are registered with DOPPIO_CONTROL_OPERATOR.
+// Nearly all steps wrap an Operator. The few that run nets, and so touch blobs they do not declare, derive
+// from Step themselves and are registered with DOPPIO_CONTROL_OPERATOR.
 class Step {
  public:
   virtual ~Step() = default;

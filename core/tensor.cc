@@ -13,7 +13,8 @@ c10::Storage Own(c10::DataPtr memory, int64_t bytes) {
 
 }  // namespace
 
-Tensor::Tensor(TensorType type) : type_(std::move(type)), storage_(Own(AllocateOnHost(type_.bytes()), type_.bytes())) {}
+Tensor::Tensor(TensorType type)
+    : type_(std::move(type)), storage_(Own(AllocateOnHost(type_.bytes()), type_.bytes())) {}
 
 Tensor::Tensor(TensorType type, DeviceContext& context)
     : type_(std::move(type)), storage_(Own(context.Allocate(type_.bytes()), type_.bytes())) {}

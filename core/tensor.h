@@ -9,8 +9,8 @@
 
 namespace doppio {
 
-// A dense array on one device. Tensors act as values: copies share their storage, and whoever wants to write to
-// shared storage gets their own. So a tensor that was fed or fetched never changes under its holder.
+// A dense array on one device. Tensors act as values: copies share their storage, and whoever wants to write
+// to shared storage gets their own. So a tensor that was fed or fetched never changes under its holder.
 class Tensor {
  public:
   Tensor() = default;

@@ -43,7 +43,8 @@ Tensor FromBytes(const TensorType& type, const std::string& bytes) {
   Enforce(bytes.size() == type.bytes(), "it is {}, but holds {} bytes", type, bytes.size());
   Tensor tensor(type);
   if (type.dtype == ScalarType::Bool) {
-    std::transform(bytes.begin(), bytes.end(), tensor.mutable_data<bool>(), [](char byte) { return byte != 0; });
+    std::transform(bytes.begin(), bytes.end(), tensor.mutable_data<bool>(),
+                   [](char byte) { return byte != 0; });
   } else {
     std::memcpy(tensor.mutable_raw_data(), bytes.data(), bytes.size());
   }
@@ -56,7 +57,8 @@ ScalarType ScalarTypeOf(int64_t data_type) {
   for (const auto& [stored, type] : kDataTypes) {
     if (stored == data_type) return type;
   }
-  Fail("tensors of {} are not supported", data_type == TensorProto::STRING ? "strings" : fmt::format("data type {}", data_type));
+  Fail("tensors of {} are not supported",
+       data_type == TensorProto::STRING ? "strings" : fmt::format("data type {}", data_type));
 }
 
 Tensor DecodeTensor(const TensorProto& proto) {
@@ -69,7 +71,8 @@ Tensor DecodeTensor(const TensorProto& proto) {
   if (proto.data_format() == TensorProto::FMT_BFLOAT16 && type.dtype == ScalarType::Float) {
     return InStorableType(FromBytes({ScalarType::BFloat16, type.dims}, proto.raw_data()));
   }
-  Enforce(proto.data_format() == TensorProto::FMT_PROTOBUF, "its data format {} is not supported", proto.data_format());
+  Enforce(proto.data_format() == TensorProto::FMT_PROTOBUF, "its data format {} is not supported",
+          proto.data_format());
   if (!proto.raw_data().empty()) return FromBytes(type, proto.raw_data());
   if (!proto.byte_data().empty()) return FromBytes(type, proto.byte_data());
   Tensor tensor;

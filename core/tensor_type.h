@@ -32,4 +32,5 @@ inline std::string TypeText(const TensorType& type) { return fmt::format("{} {}"
 }  // namespace doppio
 
 template <>
-struct fmt::formatter<doppio::TensorType> : doppio::DescribingFormatter<const doppio::TensorType&, doppio::TypeText> {};
+struct fmt::formatter<doppio::TensorType>
+    : doppio::DescribingFormatter<const doppio::TensorType&, doppio::TypeText> {};

@@ -50,12 +50,15 @@ Tensor Workspace::To(const Tensor& tensor, Device device) {
   return copy;
 }
 
-void Workspace::RunNetOnce(const NetDef& net, std::optional<Device> device) { Net(net, *this, {device}).Run(); }
+void Workspace::RunNetOnce(const NetDef& net, std::optional<Device> device) {
+  Net(net, *this, {device}).Run();
+}
 
 DeviceContext& Workspace::context(Device device) {
   if (parent_ != nullptr) return parent_->context(device);
   device = device.is_cpu() ? kHost : Device(device.type(), std::max<c10::DeviceIndex>(device.index(), 0));
-  auto found = std::find_if(contexts_.begin(), contexts_.end(), [&](const auto& held) { return held->device() == device; });
+  auto found = std::find_if(contexts_.begin(), contexts_.end(),
+                            [&](const auto& held) { return held->device() == device; });
   if (found == contexts_.end()) found = contexts_.insert(found, NewContext(device, threads_));
   (*found)->Activate();
   return **found;

@@ -13,8 +13,8 @@ namespace doppio {
 
 class NetDef;
 
-// Named blobs, and the contexts of the devices that they are on. A workspace and its children serve one thread at
-// a time.
+// Named blobs, and the contexts of the devices that they are on. A workspace and its children serve one
+// thread at a time.
 class Workspace {
  public:
   // How many threads CPU operators may use; 0 means all.

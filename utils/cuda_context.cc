@@ -40,10 +40,14 @@ GpuTraits ReadTraits(int index) {
   };
   // The GPU runs the code of the newest generation that was compiled and is not newer than itself.
   constexpr int kHopper = 90;
-  const int generation = 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+  const int generation =
+      10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
   int compiled = 0;
-  for (const int arch : {DOPPIO_CUDA_ARCHS}) compiled = arch <= generation ? std::max(compiled, arch) : compiled;
-  Enforce(compiled > 0, "this GPU is sm_{0}, older than doppio was built for; from sm_80 up, build it with CUDAARCHS={0}", generation);
+  for (const int arch : {DOPPIO_CUDA_ARCHS})
+    compiled = arch <= generation ? std::max(compiled, arch) : compiled;
+  Enforce(compiled > 0,
+          "this GPU is sm_{0}, older than doppio was built for; from sm_80 up, build it with CUDAARCHS={0}",
+          generation);
   return {
       .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
       .shared_bytes_per_multiprocessor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
@@ -98,7 +102,10 @@ c10::DataPtr CUDAContext::Allocate(int64_t bytes) {
   };
   void* memory = nullptr;
   Within([&] { return fmt::format("allocating {} bytes on {}", bytes, device().str()); },
-         [&] { CheckCuda(cudaMallocFromPoolAsync(&memory, std::max<int64_t>(bytes, 1), queue_->pool, stream())); });
+         [&] {
+           CheckCuda(cudaMallocFromPoolAsync(&memory, RoundUp(std::max<int64_t>(bytes, 1), 16), queue_->pool,
+                                             stream()));
+         });
   const auto release = [](void* pointer) {
     const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(pointer));
     cudaFreeAsync(allocation->memory, allocation->queue->stream);

@@ -41,7 +41,8 @@ class CUDAContext final : public DeviceContext {
   const GpuTraits& traits() const { return traits_; }
   BlockExchange exchange() const;
 
-  // Plans as if for a smaller or older GPU, which lets tests reach every kernel path. Call it before any Prepare.
+  // Plans as if for a smaller or older GPU, which lets tests reach every kernel path. Call it before any
+  // Prepare.
   void LimitTraits(int multiprocessors, bool hopper) {
     traits_.multiprocessors = std::min(traits_.multiprocessors, multiprocessors);
     traits_.hopper &= hopper;

@@ -10,13 +10,16 @@ constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
 
 std::vector<Descriptor> EngineConfigurations(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-  heuristics.Set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph).Set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  heuristics.Set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .Set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
   if (!heuristics.Finalize()) return {};
   int64_t count = 0;
-  Check(cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr));
+  Check(cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                 CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr));
   std::vector<Descriptor> configurations;
   std::vector<cudnnBackendDescriptor_t> raw;
-  while (raw.size() < count) raw.push_back(configurations.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get());
+  while (raw.size() < count)
+    raw.push_back(configurations.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get());
   if (count > 0) heuristics.Get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw);
   while (configurations.size() > raw.size()) configurations.pop_back();
   return configurations;
@@ -34,7 +37,8 @@ bool IsAcceptable(const Descriptor& configuration, ScalarType dtype) {
       case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
       case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
       case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
-      case CUDNN_NUMERICAL_NOTE_FFT:  // these three spread one large value's rounding error over its neighbours
+      case CUDNN_NUMERICAL_NOTE_FFT:  // these three spread one large value's rounding error over its
+                                      // neighbours
       case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
       case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
       default: return false;
@@ -44,7 +48,9 @@ bool IsAcceptable(const Descriptor& configuration, ScalarType dtype) {
 
 }  // namespace
 
-void Check(cudnnStatus_t status) { Enforce(status == CUDNN_STATUS_SUCCESS, "cuDNN reports: {}", cudnnGetErrorString(status)); }
+void Check(cudnnStatus_t status) {
+  Enforce(status == CUDNN_STATUS_SUCCESS, "cuDNN reports: {}", cudnnGetErrorString(status));
+}
 
 cudnnDataType_t DataType(ScalarType type) {
   switch (type) {
@@ -76,13 +82,15 @@ Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, const Descriptor& 
 std::optional<Plan> Plan::For(CUDAContext& context, const Descriptor& operation, ScalarType dtype) {
   cudnnHandle_t handle = context.resource<Handle>().get();
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation).Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
+  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
   if (!graph.Finalize()) return std::nullopt;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : EngineConfigurations(graph, mode)) {
       if (!IsAcceptable(configuration, dtype)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle).Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+      plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+          .Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
       if (!plan.Finalize()) continue;
       std::vector<int64_t> bytes(1);
       plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, bytes);

@@ -41,7 +41,9 @@ class Descriptor {
     Check(cudnnBackendSetAttribute(get(), name, type, static_cast<int64_t>(values.size()), values.data()));
     return *this;
   }
-  Descriptor& SetInts(cudnnBackendAttributeName_t name, IntArrayRef values) { return SetAll(name, CUDNN_TYPE_INT64, values); }
+  Descriptor& SetInts(cudnnBackendAttributeName_t name, IntArrayRef values) {
+    return SetAll(name, CUDNN_TYPE_INT64, values);
+  }
 
   // Keeps `other` alive for as long as this.
   Descriptor& Set(cudnnBackendAttributeName_t name, const Descriptor& other);
@@ -50,7 +52,8 @@ class Descriptor {
   template <class T>
   void Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, std::vector<T>& values) const {
     int64_t count = 0;
-    Check(cudnnBackendGetAttribute(get(), name, type, static_cast<int64_t>(values.size()), &count, values.data()));
+    Check(cudnnBackendGetAttribute(get(), name, type, static_cast<int64_t>(values.size()), &count,
+                                   values.data()));
     values.resize(std::min<size_t>(count, values.size()));
   }
 
@@ -74,7 +77,8 @@ class Plan {
   void Run(CUDAContext& context, ArrayRef<const void*> tensors) const;
 
  private:
-  Plan(Descriptor plan, int64_t workspace_bytes) : plan_(std::move(plan)), workspace_bytes_(workspace_bytes) {}
+  Plan(Descriptor plan, int64_t workspace_bytes)
+      : plan_(std::move(plan)), workspace_bytes_(workspace_bytes) {}
 
   Descriptor plan_;
   int64_t workspace_bytes_;

@@ -11,11 +11,6 @@
 
 // For code that runs inside the loops of both devices.
 #define DOPPIO_INLINE C10_HOST_DEVICE inline __attribute__((always_inline))
-#ifdef __CUDA_ARCH__
-#define DOPPIO_NO_UNROLL _Pragma("unroll 1")
-#else
-#define DOPPIO_NO_UNROLL
-#endif
 
 namespace doppio {
 
@@ -57,8 +52,8 @@ void Dispatch(TypeList<Ts...> /*types*/, ScalarType type, const Body& body) {
   if (!found) Fail("{} is not supported here", TypeName(type));
 }
 
-// Elements whose type is known at run time. What a tensor holds starts on a multiple of 16 bytes, and the
-// math layer relies on that.
+// Elements whose type is known at run time. A tensor's memory starts and ends on a multiple of 16 bytes, and
+// the math layer relies on that.
 struct ConstData {
   const void* pointer = nullptr;
   ScalarType dtype = ScalarType::Float;

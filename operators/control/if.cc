@@ -43,7 +43,9 @@ class IfStep final : public Step {
 };
 
 DOPPIO_CONTROL_OPERATOR(If, IfStep)
-    .Doc("Runs one of two nets. They read and write the blobs of this workspace, whether or not the operator lists them.")
+    .Doc(
+        "Runs one of two nets. They read and write the blobs of this workspace, whether or not the operator "
+        "lists them.")
     .Inputs({"condition", "[read]..."})
     .Outputs({"[written]..."})
     .NetArg("then_net", "Runs if the condition, a single bool, is true.")

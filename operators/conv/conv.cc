@@ -8,11 +8,13 @@
 namespace doppio {
 namespace {
 
-// Writes one line of an image's unfolded matrix. In NCHW that matrix is [channel, kernel, output], and a line runs
-// along the output's width. In NHWC it is [output, group, kernel, channel], and a line runs along the channels.
+// Writes one line of an image's unfolded matrix. In NCHW that matrix is [channel, kernel, output], and a line
+// runs along the output's width. In NHWC it is [output, group, kernel, channel], and a line runs along the
+// channels.
 template <class T>
 struct Unfold {
-  Indexer<int64_t, int64_t, 1 + Window::kAxes, 1 + 2 * Window::kAxes> lines;  // to the channel in x, and the place
+  Indexer<int64_t, int64_t, 1 + Window::kAxes, 1 + 2 * Window::kAxes>
+      lines;  // to the channel in x, and the place
   Window window;
   int64_t length;
   const T* x;
@@ -46,7 +48,8 @@ struct Unfold {
     const int64_t h = place[2] - window.pad_before[1];
     const int64_t w = place[3] - window.pad_before[2];
     const bool row_inside = d >= 0 && d < depth && h >= 0 && h < height;
-    const int64_t first = place[0] + ((d * height + h) * width + w) * (window.channels_last ? window.channels : 1);
+    const int64_t first =
+        place[0] + ((d * height + h) * width + w) * (window.channels_last ? window.channels : 1);
     const int64_t x_step = window.channels_last ? 1 : window.stride[2];
     const int64_t w_step = window.channels_last ? 0 : window.stride[2];
     T* to = matrix + line * length;
@@ -59,11 +62,14 @@ struct Unfold {
 
 // A pointwise convolution's input already is its unfolded matrix.
 bool NeedsUnfolding(const Window& window) {
-  return window.channels > 0 && (window.kernel_area() != 1 || window.output != window.input || Product(window.stride) != 1);
+  return window.channels > 0 &&
+         (window.kernel_area() != 1 || window.output != window.input || Product(window.stride) != 1);
 }
 
 int64_t UnfoldedCount(const Window& window) {
-  return NeedsUnfolding(window) && window.batch > 0 ? Product({window.channels, window.kernel_area(), window.output_area()}) : 0;
+  return NeedsUnfolding(window) && window.batch > 0
+             ? Product({window.channels, window.kernel_area(), window.output_area()})
+             : 0;
 }
 
 // One product for each group of one image.
@@ -72,9 +78,21 @@ math::GemmShape ProductOf(const ConvShape& shape) {
   const int64_t area = shape.window.output_area();
   const int64_t k = shape.window.channels / shape.groups * shape.window.kernel_area();
   if (!shape.window.channels_last) {
-    return {filters, area, k, shape.groups, {.batch_stride = filters * k}, {.batch_stride = k * area}, {.batch_stride = filters * area}};
+    return {filters,
+            area,
+            k,
+            shape.groups,
+            {.batch_stride = filters * k},
+            {.batch_stride = k * area},
+            {.batch_stride = filters * area}};
   }
-  return {area, filters, k, shape.groups, {false, k * shape.groups, k}, {true, 0, filters * k}, {false, shape.filters, filters}};
+  return {area,
+          filters,
+          k,
+          shape.groups,
+          {false, k * shape.groups, k},
+          {true, 0, filters * k},
+          {false, shape.filters, filters}};
 }
 
 }  // namespace
@@ -84,7 +102,8 @@ ConvShape ConvOp<Context>::ShapeOf(Inputs in) const {
   const Input &x = in[0], &weights = in[1];
   weights.ExpectRank(3, 2 + Window::kAxes);
   x.ExpectRank(weights.rank(), weights.rank());
-  const IntArrayRef kernel = IntArrayRef(weights.dims).slice(window_.channels_last() ? 1 : 2, weights.rank() - 2);
+  const IntArrayRef kernel =
+      IntArrayRef(weights.dims).slice(window_.channels_last() ? 1 : 2, weights.rank() - 2);
   return {x.dtype, window_.Over(x, kernel), weights.dims[0], groups_};
 }
 
@@ -97,14 +116,16 @@ TensorTypes ConvOp<Context>::Infer(Inputs in) const {
   const Window& window = shape.window;
   const Dims kernel = window_.Kernel(x);
   if (!kernel.empty() && kernel != Window::Last(window.kernel, window.rank)) {
-    weights.Refuse(fmt::format("match the kernel {} in {} order", kernel, window.channels_last ? "NHWC" : "NCHW"));
+    weights.Refuse(
+        fmt::format("match the kernel {} in {} order", kernel, window.channels_last ? "NHWC" : "NCHW"));
   }
   const int64_t channels = Product({window.channels_last ? weights.dims.back() : weights.dims[1], groups_});
   if (window.channels != channels) {
     x.Refuse(fmt::format("have the {} channels that {} takes, on axis {}", channels, Quoted{weights.name},
                          window.channels_last ? x.rank() - 1 : 1));
   }
-  if (shape.filters % groups_ != 0) weights.Refuse(fmt::format("have filters that split into {} groups", groups_));
+  if (shape.filters % groups_ != 0)
+    weights.Refuse(fmt::format("have filters that split into {} groups", groups_));
   if (in.has(2)) in[2].ExpectCount(shape.filters);
   return {{x.dtype, window.OutputDims(shape.filters)}};
 }
@@ -131,7 +152,8 @@ void ConvOp<Context>::Run(Context& context, Inputs in, Outputs out) const {
       }
       const Data y{out[0].data<T>() + image * shape.filters * window.output_area(), shape.dtype};
       const ConstData weights = in[1];
-      math::Gemm(context, product, window.channels_last ? matrix : weights, window.channels_last ? weights : matrix, nullptr, y);
+      math::Gemm(context, product, window.channels_last ? matrix : weights,
+                 window.channels_last ? weights : matrix, nullptr, y);
     }
   });
   AddBias(context, in, out[0]);
@@ -150,8 +172,11 @@ void ConvOp<Context>::AddBias(Context& context, Inputs in, const Output& y) cons
 template class ConvOp<BackendContext>;
 
 DOPPIO_OPERATOR(Conv, ConvOp<Context>)
-    .Doc("Convolution over one to three spatial axes. W is [filters, channels / group, kernel...] in NCHW, and has its "
-         "channels last in NHWC. The engines are CUDNN and ONEDNN, which are the defaults where present, and GEMM.")
+    .Doc(
+        "Convolution over one to three spatial axes. W is [filters, channels / group, kernel...] in NCHW, "
+        "and has its "
+        "channels last in NHWC. The engines are CUDNN and ONEDNN, which are the defaults where present, and "
+        "GEMM.")
     .Inputs({"X", "W", "[b]"})
     .Outputs({"Y"})
     .With(WindowArguments::Declare)

@@ -14,14 +14,15 @@ struct ConvShape {
   // Whether there is anything to multiply, with padding that a library would take.
   bool is_ordinary() const {
     const auto& pads = window.pad_before;
-    return window.batch * window.channels * window.input_area() * filters > 0 && pads[0] >= 0 && pads[1] >= 0 && pads[2] >= 0;
+    return window.batch * window.channels * window.input_area() * filters > 0 && pads[0] >= 0 &&
+           pads[1] >= 0 && pads[2] >= 0;
   }
 
   auto operator<=>(const ConvShape&) const = default;
 };
 
-// Convolution by unfolding the windows into a matrix, which works for every type and shape on both devices. The
-// engines that call a library derive from it, and leave to it what the library cannot do.
+// Convolution by unfolding the windows into a matrix, which works for every type and shape on both devices.
+// The engines that call a library derive from it, and leave to it what the library cannot do.
 template <class Context>
 class ConvOp : public Operator<Context> {
  public:

@@ -29,7 +29,8 @@ std::optional<cudnn::Plan> PlanConvolution(CUDAContext& context, const ConvShape
   };
 
   Descriptor convolution(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
-  convolution.Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn::DataType(WideType(shape.dtype)))
+  convolution
+      .Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn::DataType(WideType(shape.dtype)))
       .Set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
       .SetInts(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {rank})
       .SetInts(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, Window::Last(window.pad_before, rank))
@@ -50,7 +51,8 @@ std::optional<cudnn::Plan> PlanConvolution(CUDAContext& context, const ConvShape
     operation.Set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, type, one)
         .Set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, type, one * 0);
   };
-  shape.dtype == ScalarType::Double ? set_factors(CUDNN_TYPE_DOUBLE, 1.0) : set_factors(CUDNN_TYPE_FLOAT, 1.0F);
+  shape.dtype == ScalarType::Double ? set_factors(CUDNN_TYPE_DOUBLE, 1.0)
+                                    : set_factors(CUDNN_TYPE_FLOAT, 1.0F);
   return operation.Finalize() ? cudnn::Plan::For(context, operation, shape.dtype) : std::nullopt;
 }
 

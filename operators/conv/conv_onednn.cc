@@ -1,4 +1,5 @@
-// Conv through oneDNN, for float32. It is fastest with channels last, so NCHW is transposed on the way in and out.
+// Conv through oneDNN, for float32. It is fastest with channels last, so NCHW is transposed on the way in and
+// out.
 #include <dnnl.hpp>
 
 #include "doppio/operators/conv/conv.h"
@@ -42,14 +43,16 @@ dnnl::convolution_forward::primitive_desc Plan(const ConvShape& shape, bool has_
   for (auto& gap : gaps) --gap;
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  const auto operation = std::make_tuple(dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, x, weights,
-                                         bias, y, Join({}, window.stride, rank), gaps, Join({}, window.pad_before, rank),
-                                         Join({}, window.pad_after, rank));
+  const auto operation =
+      std::make_tuple(dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, x, weights,
+                      bias, y, Join({}, window.stride, rank), gaps, Join({}, window.pad_before, rank),
+                      Join({}, window.pad_after, rank));
 #if DNNL_VERSION_MAJOR >= 3
   return std::make_from_tuple<dnnl::convolution_forward::primitive_desc>(
       std::tuple_cat(std::tie(CpuEngine()), operation, std::make_tuple(attributes, /*allow_empty=*/true)));
 #else
-  return {std::make_from_tuple<dnnl::convolution_forward::desc>(operation), attributes, CpuEngine(), /*allow_empty=*/true};
+  return {std::make_from_tuple<dnnl::convolution_forward::desc>(operation), attributes, CpuEngine(),
+          /*allow_empty=*/true};
 #endif
 }
 
@@ -59,12 +62,14 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
-    plan_ = shape.dtype == ScalarType::Float && shape.is_ordinary() ? Plan(shape, in.has(2)) : decltype(plan_)();
+    plan_ =
+        shape.dtype == ScalarType::Float && shape.is_ordinary() ? Plan(shape, in.has(2)) : decltype(plan_)();
     if (!plan_) return ConvOp::Prepare(context, in, out);
     convolution_ = dnnl::convolution_forward(plan_);
 
     const Window& window = shape.window;
-    memory given(Describe(WeightDims(shape), window.rank, window.channels_last), CpuEngine(), const_cast<void*>(in[1].pointer));
+    memory given(Describe(WeightDims(shape), window.rank, window.channels_last), CpuEngine(),
+                 const_cast<void*>(in[1].pointer));
     weights_ = memory(plan_.weights_desc(), CpuEngine());
     dnnl::reorder(given, weights_).execute(stream_, given, weights_);
     stream_.wait();
@@ -82,14 +87,17 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
     char* scratch = context.scratch<char>(scratch_bytes_);
     const Data x{window.channels_last ? const_cast<void*>(in[0].pointer) : scratch + x_at_};
     const Data y{window.channels_last ? out[0].pointer : scratch + y_at_};
-    if (!window.channels_last) math::Transpose(context, {window.batch, window.channels, window.input_area()}, {0, 2, 1}, in[0], x);
-    convolution_.execute(stream_, {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
-                                   {DNNL_ARG_WEIGHTS, weights_},
-                                   {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
-                                   {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
-                                   {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
+    if (!window.channels_last)
+      math::Transpose(context, {window.batch, window.channels, window.input_area()}, {0, 2, 1}, in[0], x);
+    convolution_.execute(stream_,
+                         {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
+                          {DNNL_ARG_WEIGHTS, weights_},
+                          {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
+                          {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
+                          {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
     stream_.wait();
-    if (!window.channels_last) math::Transpose(context, {window.batch, window.output_area(), shape.filters}, {0, 2, 1}, y, out[0]);
+    if (!window.channels_last)
+      math::Transpose(context, {window.batch, window.output_area(), shape.filters}, {0, 2, 1}, y, out[0]);
   }
 
  private:

@@ -15,14 +15,20 @@ template <class T, Reduction kReduction>
 struct PoolWindow {
   using Acc = Wide<T>;
 
-  Indexer<int64_t, int64_t, 1 + Window::kAxes, 2 + Window::kAxes> outputs;  // to the image in x, and the window's corner
+  Indexer<int64_t, int64_t, 1 + Window::kAxes, 2 + Window::kAxes>
+      outputs;  // to the image in x, and the window's corner
   Window::Sizes input, kernel, pad, x_strides;
   bool counts_padding;
   const T* x;
   T* y;
 
   PoolWindow(const Window& window, bool counts_padding, const T* x, T* y)
-      : input(window.input), kernel(window.kernel), pad(window.pad_before), counts_padding(counts_padding), x(x), y(y) {
+      : input(window.input),
+        kernel(window.kernel),
+        pad(window.pad_before),
+        counts_padding(counts_padding),
+        x(x),
+        y(y) {
     int64_t x_stride = window.channels_last ? window.channels : 1;
     if (window.channels_last) outputs.Push(window.channels, {1});
     for (int axis = Window::kAxes - 1; axis >= 0; --axis) {
@@ -41,7 +47,8 @@ struct PoolWindow {
     for (int axis = 0; axis < Window::kAxes; ++axis) {
       const int64_t start = place[1 + axis] - pad[axis];
       const int64_t first = std::max<int64_t>(start, 0);
-      extents[axis] = static_cast<int>(std::max<int64_t>(std::min(start + kernel[axis], input[axis]) - first, 0));
+      extents[axis] =
+          static_cast<int>(std::max<int64_t>(std::min(start + kernel[axis], input[axis]) - first, 0));
       corner += first * x_strides[axis];
     }
     Acc result = kReduction == Reduction::kMax ? math::kBottom<Acc> : 0;
@@ -55,7 +62,8 @@ struct PoolWindow {
       }
     }
     if constexpr (kReduction == Reduction::kMean) {
-      const int64_t count = counts_padding ? kernel[0] * kernel[1] * kernel[2] : int64_t{extents[0]} * extents[1] * extents[2];
+      const int64_t count =
+          counts_padding ? kernel[0] * kernel[1] * kernel[2] : int64_t{extents[0]} * extents[1] * extents[2];
       result /= static_cast<Acc>(std::max<int64_t>(count, 1));
     }
     y[index] = result;
@@ -66,7 +74,9 @@ template <class Context, Reduction kReduction>
 class PoolOp final : public Operator<Context> {
  public:
   explicit PoolOp(const Arguments& args)
-      : window_(args), global_(args.Flag("global_pooling")), counts_padding_(args.Flag("count_include_pad")) {}
+      : window_(args),
+        global_(args.Flag("global_pooling")),
+        counts_padding_(args.Flag("count_include_pad")) {}
 
   TensorTypes Infer(Inputs in) const override {
     const Input& x = in[0];
@@ -86,7 +96,8 @@ class PoolOp final : public Operator<Context> {
     if (IsGlobal(window)) return math::Reduce(context, kReduction, x.dims, out[0].dims, x, out[0]);
     if (out[0].count() == 0) return;
     Dispatch(kFloats, x.dtype, [&]<class T>() {
-      math::ForEach(context, out[0].count(), PoolWindow<T, kReduction>(window, counts_padding_, x.data<T>(), out[0].data<T>()));
+      math::ForEach(context, out[0].count(),
+                    PoolWindow<T, kReduction>(window, counts_padding_, x.data<T>(), out[0].data<T>()));
     });
   }
 
@@ -97,7 +108,9 @@ class PoolOp final : public Operator<Context> {
 
   Window WindowOver(const Input& x) const {
     x.ExpectRank(3);
-    const Dims kernel = global_ ? Dims(IntArrayRef(x.dims).slice(window_.channels_last() ? 1 : 2, x.rank() - 2)) : window_.Kernel(x);
+    const Dims kernel = global_
+                            ? Dims(IntArrayRef(x.dims).slice(window_.channels_last() ? 1 : 2, x.rank() - 2))
+                            : window_.Kernel(x);
     Enforce(!kernel.empty(), "it needs a kernel, or global_pooling");
     return window_.Over(x, kernel);
   }
@@ -116,7 +129,9 @@ void DeclarePool(OperatorSchema& schema) {
 }
 
 DOPPIO_OPERATOR(MaxPool, PoolOp<Context, Reduction::kMax>)
-    .Doc("The largest value in each window, over one to three spatial axes. Padding never wins, and NaN always does.")
+    .Doc(
+        "The largest value in each window, over one to three spatial axes. Padding never wins, and NaN "
+        "always does.")
     .With(DeclarePool);
 
 DOPPIO_OPERATOR(AveragePool, PoolOp<Context, Reduction::kMean>)

@@ -30,10 +30,12 @@ WindowArguments::PerAxis::PerAxis(const Arguments& args, const std::string& name
     for (const char* suffix : suffixes) {
       if (args.Has(name + suffix)) values.push_back(args.Int(name + suffix, 0));
     }
-    Enforce(values.empty() || values.size() == suffixes.size(), "it has only some of the {}_ arguments", name);
+    Enforce(values.empty() || values.size() == suffixes.size(), "it has only some of the {}_ arguments",
+            name);
   }
   for (const int64_t value : values) {
-    Enforce(least <= value && value <= INT32_MAX, "a {} must be from {} to {}, not {}", name, least, INT32_MAX, value);
+    Enforce(least <= value && value <= INT32_MAX, "a {} must be from {} to {}, not {}", name, least,
+            INT32_MAX, value);
   }
 }
 
@@ -41,10 +43,12 @@ Dims WindowArguments::PerAxis::For(const Input& x, int per_axis, std::string_vie
   x.ExpectRank(3, 2 + Window::kAxes);
   const int count = per_axis * (x.rank() - 2);
   if (values.empty()) return {};
-  // Caffe2's single values always mean two axes. Without this, an image that lacks its batch axis could pass as 1-D.
+  // Caffe2's single values always mean two axes. Without this, an image that lacks its batch axis could pass
+  // as 1-D.
   if (for_all && x.rank() == 3) x.Refuse("have 4 axes: a batch of images with channels");
   if (for_all) return Dims(count, values[0]);
-  if (values.size() != count) x.Refuse(fmt::format("have as many spatial axes as the {} {} are for", what, values));
+  if (values.size() != count)
+    x.Refuse(fmt::format("have as many spatial axes as the {} {} are for", what, values));
   return values;
 }
 
@@ -109,14 +113,16 @@ Window WindowArguments::Over(const Input& x, IntArrayRef kernel) const {
     } else if (padding_ == Padding::kCaffe) {
       after = before + stride - 1;
     }
-    if (size + before + after < span) x.Refuse(fmt::format("be at least as large as the kernel {}, once padded", kernel));
+    if (size + before + after < span)
+      x.Refuse(fmt::format("be at least as large as the kernel {}, once padded", kernel));
     int64_t output = (size + before + after - span) / stride + 1;
     if (padding_ == Padding::kCaffe && before > 0 && (output - 1) * stride >= size + before) --output;
 
     const int64_t least_after = (output - 1) * stride + span - size - before;
     window.output[at] = output;
     window.pad_before[at] = before;
-    window.pad_after[at] = least_after <= before && before < least_after + stride ? before : std::max<int64_t>(least_after, 0);
+    window.pad_after[at] =
+        least_after <= before && before < least_after + stride ? before : std::max<int64_t>(least_after, 0);
   }
   return window;
 }

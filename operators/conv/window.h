@@ -9,7 +9,8 @@
 
 namespace doppio {
 
-// A window over one input. It always has three spatial axes; the leading ones that the input lacks have size 1.
+// A window over one input. It always has three spatial axes; the leading ones that the input lacks have
+// size 1.
 struct Window {
   static constexpr int kAxes = 3;
   using Sizes = std::array<int64_t, kAxes>;
@@ -38,7 +39,8 @@ struct Window {
   auto operator<=>(const Window&) const = default;
 };
 
-// Libraries list the channels just before the spatial axes in either order, and take the real one from the strides.
+// Libraries list the channels just before the spatial axes in either order, and take the real one from the
+// strides.
 Dims StridesInOrder(IntArrayRef dims, int spatial_rank, bool channels_last);
 
 class WindowArguments {
@@ -62,7 +64,8 @@ class WindowArguments {
     Dims values;
     bool for_all = false;
 
-    PerAxis(const Arguments& args, const std::string& name, std::initializer_list<const char*> suffixes, int64_t least);
+    PerAxis(const Arguments& args, const std::string& name, std::initializer_list<const char*> suffixes,
+            int64_t least);
     Dims For(const Input& x, int per_axis, std::string_view what) const;
   };
 

@@ -1,4 +1,5 @@
-// Shuffles within an image. Each swaps the two middle axes of some four-axis view, and its gradient swaps them back.
+// Shuffles within an image. Each swaps the two middle axes of some four-axis view, and its gradient swaps
+// them back.
 #include "doppio/operators/channel_layout.h"
 #include "doppio/operators/layout/permuting_op.h"
 
@@ -11,7 +12,8 @@ struct ChannelShuffleRule {
   bool channels_last;
   int64_t groups;
 
-  explicit ChannelShuffleRule(const Arguments& args) : channels_last(args.ChannelsLast()), groups(args.Positive("group", 1)) {}
+  explicit ChannelShuffleRule(const Arguments& args)
+      : channels_last(args.ChannelsLast()), groups(args.Positive("group", 1)) {}
 
   static void Declare(OperatorSchema& schema) {
     schema.Order()
@@ -21,7 +23,8 @@ struct ChannelShuffleRule {
 
   Permuting operator()(const Input& x) const {
     const ChannelLayout layout(x, channels_last);
-    if (layout.channels % groups != 0) x.Refuse(fmt::format("have channels that split into {} groups", groups));
+    if (layout.channels % groups != 0)
+      x.Refuse(fmt::format("have channels that split into {} groups", groups));
     return SwapMiddle(x, {layout.outer(), groups, layout.channels / groups, layout.inner()});
   }
 };
@@ -32,10 +35,14 @@ struct BlockChannelShuffleRule {
   int64_t block;
 
   explicit BlockChannelShuffleRule(const Arguments& args)
-      : channels_last(args.ChannelsLast()), groups(args.Positive("group", 1)), block(args.Positive("block", 1)) {}
+      : channels_last(args.ChannelsLast()),
+        groups(args.Positive("group", 1)),
+        block(args.Positive("block", 1)) {}
 
   static void Declare(OperatorSchema& schema) {
-    schema.Order().Arg("group", "The number of groups. Default 1.").Arg("block", "The channels in a chunk. Default 1.");
+    schema.Order()
+        .Arg("group", "The number of groups. Default 1.")
+        .Arg("block", "The channels in a chunk. Default 1.");
   }
 
   Permuting operator()(const Input& x) const {
@@ -43,7 +50,8 @@ struct BlockChannelShuffleRule {
     if (layout.channels % Product({groups, block}) != 0) {
       x.Refuse(fmt::format("have channels that split into {} groups of whole blocks of {}", groups, block));
     }
-    return SwapMiddle(x, {layout.outer(), layout.channels / (groups * block), groups, block * layout.inner()});
+    return SwapMiddle(x,
+                      {layout.outer(), layout.channels / (groups * block), groups, block * layout.inner()});
   }
 };
 
@@ -71,21 +79,29 @@ struct Inverse : Rule {
   }
 };
 
-#define DOPPIO_SHUFFLE(Name, doc)                                                                                     \
-  DOPPIO_OPERATOR(Name, PermutingOp<Context, Name##Rule>).Doc(doc).Inputs({"X"}).Outputs({"Y"}).With(Name##Rule::Declare); \
-  DOPPIO_OPERATOR(Name##Gradient, PermutingOp<Context, Inverse<Name##Rule>>)                                          \
-      .Doc("The gradient of " #Name ", which is its inverse.")                                                        \
-      .Inputs({"dY"})                                                                                                 \
-      .Outputs({"dX"})                                                                                                \
-      .With(Name##Rule::Declare);                                                                                     \
+#define DOPPIO_SHUFFLE(Name, doc)                                            \
+  DOPPIO_OPERATOR(Name, PermutingOp<Context, Name##Rule>)                    \
+      .Doc(doc)                                                              \
+      .Inputs({"X"})                                                         \
+      .Outputs({"Y"})                                                        \
+      .With(Name##Rule::Declare);                                            \
+  DOPPIO_OPERATOR(Name##Gradient, PermutingOp<Context, Inverse<Name##Rule>>) \
+      .Doc("The gradient of " #Name ", which is its inverse.")               \
+      .Inputs({"dY"})                                                        \
+      .Outputs({"dX"})                                                       \
+      .With(Name##Rule::Declare);                                            \
   DOPPIO_GRADIENT(Name) { g.Add(#Name "Gradient", {g.GO(0)}, {g.GI(0)}); }
 
-DOPPIO_SHUFFLE(ChannelShuffle, "Interleaves groups of channels, as in ShuffleNet. Channel k of group g goes to k * group + g.")
-DOPPIO_SHUFFLE(BlockChannelShuffle,
-               "Deals chunks of channels out to groups. Chunk q goes to group q % group, at position q / group. Caffe2 "
-               "does not have it.")
+DOPPIO_SHUFFLE(
+    ChannelShuffle,
+    "Interleaves groups of channels, as in ShuffleNet. Channel k of group g goes to k * group + g.")
+DOPPIO_SHUFFLE(
+    BlockChannelShuffle,
+    "Deals chunks of channels out to groups. Chunk q goes to group q % group, at position q / group. Caffe2 "
+    "does not have it.")
 DOPPIO_SHUFFLE(ChannelInterleave,
-               "Transposes each image from [channels, area] to [area, channels], and keeps X's shape. Caffe2 does not have it.")
+               "Transposes each image from [channels, area] to [area, channels], and keeps X's shape. Caffe2 "
+               "does not have it.")
 
 }  // namespace
 }  // namespace doppio

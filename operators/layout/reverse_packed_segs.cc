@@ -43,15 +43,19 @@ class ReversePackedSegsOp final : public Operator<Context> {
     const int64_t batch = data.dims[1];
     if (batch == 0) return;
     Dispatch(kIndices, lengths.dtype, [&]<class Length>() {
-      const ReversedRow<Length> rows{lengths.data<Length>(), data.dims[0], FixedDivisor<int64_t>(batch), context.index_fault()};
+      const ReversedRow<Length> rows{lengths.data<Length>(), data.dims[0], FixedDivisor<int64_t>(batch),
+                                     context.index_fault()};
       if (data.count() == 0) return math::ForEach(context, batch, CheckLength<Length>{rows});
-      math::GatherRows(context, data.count(0, 2), data.dims[2] * SizeOf(data.dtype), rows, data.pointer, out[0].pointer);
+      math::GatherRows(context, data.count(0, 2), data.dims[2] * SizeOf(data.dtype), rows, data.pointer,
+                       out[0].pointer);
     });
   }
 };
 
 DOPPIO_OPERATOR(ReversePackedSegs, ReversePackedSegsOp<Context>)
-    .Doc("Reverses each sequence of a [steps, batch, features] tensor. The padding after a sequence stays where it is.")
+    .Doc(
+        "Reverses each sequence of a [steps, batch, features] tensor. The padding after a sequence stays "
+        "where it is.")
     .Inputs({"data", "lengths"})
     .Outputs({"reversed"})
     .ChecksIndices(1);

@@ -15,14 +15,15 @@ struct Matrix {
   }
 };
 
-math::GemmShape ShapeOfProduct(const Input& a, int64_t axis_a, bool transpose_a, const Input& b, int64_t axis_b,
-                               bool transpose_b) {
+math::GemmShape ShapeOfProduct(const Input& a, int64_t axis_a, bool transpose_a, const Input& b,
+                               int64_t axis_b, bool transpose_b) {
   a.ExpectType(kFloats);
   b.ExpectTypeOf(a);
   const Matrix left(a, axis_a, transpose_a);
   const Matrix right(b, axis_b, transpose_b);
   if (left.columns != right.rows) {
-    a.Refuse(fmt::format("give {} values to each dot product with {}, which is {}", right.rows, Quoted{b.name}, b.dims));
+    a.Refuse(fmt::format("give {} values to each dot product with {}, which is {}", right.rows,
+                         Quoted{b.name}, b.dims));
   }
   return {.m = left.rows, .n = right.columns, .k = left.columns, .a = {transpose_a}, .b = {transpose_b}};
 }
@@ -30,7 +31,8 @@ math::GemmShape ShapeOfProduct(const Input& a, int64_t axis_a, bool transpose_a,
 template <class Context, bool kWeightsTransposed>
 class FullyConnectedOp final : public Operator<Context> {
  public:
-  explicit FullyConnectedOp(const Arguments& args) : axis_(args.Int("axis", 1)), axis_w_(args.Int("axis_w", 1)) {}
+  explicit FullyConnectedOp(const Arguments& args)
+      : axis_(args.Int("axis", 1)), axis_w_(args.Int("axis_w", 1)) {}
 
   TensorTypes Infer(Inputs in) const override {
     const Input &x = in[0], &bias = in[2];
@@ -47,7 +49,9 @@ class FullyConnectedOp final : public Operator<Context> {
   }
 
  private:
-  math::GemmShape Shape(Inputs in) const { return ShapeOfProduct(in[0], axis_, false, in[1], axis_w_, !kWeightsTransposed); }
+  math::GemmShape Shape(Inputs in) const {
+    return ShapeOfProduct(in[0], axis_, false, in[1], axis_w_, !kWeightsTransposed);
+  }
 
   int64_t axis_;
   int64_t axis_w_;
@@ -74,7 +78,9 @@ class MatMulOp final : public Operator<Context> {
   }
 
  private:
-  math::GemmShape Shape(Inputs in) const { return ShapeOfProduct(in[0], axis_a_, transpose_a_, in[1], axis_b_, transpose_b_); }
+  math::GemmShape Shape(Inputs in) const {
+    return ShapeOfProduct(in[0], axis_a_, transpose_a_, in[1], axis_b_, transpose_b_);
+  }
 
   int64_t axis_a_;
   int64_t axis_b_;

@@ -14,7 +14,8 @@ struct Linear {
   bool relu = false;
 
   static Linear From(const Arguments& args) {
-    return {args.Flag("has_scale", true), args.Flag("has_bias", true), args.Flag("bias_first"), args.Flag("relu")};
+    return {args.Flag("has_scale", true), args.Flag("has_bias", true), args.Flag("bias_first"),
+            args.Flag("relu")};
   }
 
   static void Declare(OperatorSchema& schema) {
@@ -53,7 +54,8 @@ class ChannelAffineOp final : public Operator<Context> {
  public:
   explicit ChannelAffineOp(const Arguments& args)
       : channels_last_(args.ChannelsLast()), linear_(kHasOptions ? Linear::From(args) : Linear()) {
-    Enforce(args.inputs() == 1 + linear_.parameters(), "has_scale and has_bias call for {} inputs", 1 + linear_.parameters());
+    Enforce(args.inputs() == 1 + linear_.parameters(), "has_scale and has_bias call for {} inputs",
+            1 + linear_.parameters());
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -74,7 +76,8 @@ class ChannelAffineOp final : public Operator<Context> {
     const Input &a = in[in.has(1) ? 1 : 0], &b = in.back();
     Dispatch(kFloats, in[0].dtype, [&]<class T>() {
       Dispatch(TypeList<T, Wide<T>>(), a.dtype, [&]<class P>() {
-        math::Map(context, ApplyLinear(linear_), out[0].as<T>(dims), in[0].as<T>(dims), a.as<P>(per_channel), b.as<P>(per_channel));
+        math::Map(context, ApplyLinear(linear_), out[0].as<T>(dims), in[0].as<T>(dims), a.as<P>(per_channel),
+                  b.as<P>(per_channel));
       });
     });
   }
@@ -87,9 +90,11 @@ class ChannelAffineOp final : public Operator<Context> {
 template <class Context>
 class CWiseLinearGradientOp final : public Operator<Context> {
  public:
-  explicit CWiseLinearGradientOp(const Arguments& args) : channels_last_(args.ChannelsLast()), linear_(Linear::From(args)) {
+  explicit CWiseLinearGradientOp(const Arguments& args)
+      : channels_last_(args.ChannelsLast()), linear_(Linear::From(args)) {
     Enforce(args.inputs() == 2 + linear_.parameters() && args.outputs() == 1 + linear_.parameters(),
-            "has_scale and has_bias call for {} inputs and {} outputs", 2 + linear_.parameters(), 1 + linear_.parameters());
+            "has_scale and has_bias call for {} inputs and {} outputs", 2 + linear_.parameters(),
+            1 + linear_.parameters());
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -106,7 +111,8 @@ class CWiseLinearGradientOp final : public Operator<Context> {
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    math::ChannelAffine affine{.shape = ChannelLayout(in[1], channels_last_).OverBatch(), .relu = linear_.relu};
+    math::ChannelAffine affine{.shape = ChannelLayout(in[1], channels_last_).OverBatch(),
+                               .relu = linear_.relu};
     math::ChannelAffineGradients gradients{.dx = out[0]};
     if (linear_.has_scale) {
       affine.scale = in[2];
@@ -143,8 +149,9 @@ class AffineChannelGradientOp final : public Operator<Context> {
 
   // Without X, dY stands in for it: only dscale would look at it.
   void Run(Context& context, Inputs in, Outputs out) const override {
-    math::ChannelAffineGradient(context, {.shape = ChannelLayout(in[0], channels_last_).OverBatch(), .scale = in.back()}, in[0],
-                                in[in.size() - 2], {.dx = out[0], .dscale = out[1], .dbias = out[2]});
+    math::ChannelAffineGradient(
+        context, {.shape = ChannelLayout(in[0], channels_last_).OverBatch(), .scale = in.back()}, in[0],
+        in[in.size() - 2], {.dx = out[0], .dscale = out[1], .dbias = out[2]});
   }
 
  private:
@@ -183,7 +190,9 @@ DOPPIO_OPERATOR(CWiseLinear, ChannelAffineOp<Context, true>)
     .InPlace(0, 0);
 
 DOPPIO_OPERATOR(CWiseLinearGradient, CWiseLinearGradientOp<Context>)
-    .Doc("The gradient of CWiseLinear, in one pass. Without has_scale the second input is Y, so X need not be kept.")
+    .Doc(
+        "The gradient of CWiseLinear, in one pass. Without has_scale the second input is Y, so X need not be "
+        "kept.")
     .Inputs({"dY", "X", "[A]", "[B]"})
     .Outputs({"dX", "[dA]", "[dB]"})
     .With(Linear::Declare)

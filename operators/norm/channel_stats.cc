@@ -20,13 +20,15 @@ class ChannelStatsOp final : public Operator<Context> {
   TensorTypes Infer(Inputs in) const override {
     in[0].ExpectType(kFloats);
     // Sums of squares soon overflow float16.
-    const TensorType sums{kAverages ? in[0].dtype : WideType(in[0].dtype), {ChannelLayout(in[0], channels_last_).channels}};
+    const TensorType sums{kAverages ? in[0].dtype : WideType(in[0].dtype),
+                          {ChannelLayout(in[0], channels_last_).channels}};
     return {sums, sums};
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     const ChannelLayout layout(in[0], channels_last_);
-    math::PowerSums(context, layout.dims(), layout.per_channel(), kAverages ? ShareOf(layout) : 1, in[0], out[0], out[1]);
+    math::PowerSums(context, layout.dims(), layout.per_channel(), kAverages ? ShareOf(layout) : 1, in[0],
+                    out[0], out[1]);
   }
 
  private:
@@ -86,7 +88,8 @@ class ChannelBackpropStatsOp final : public Operator<Context> {
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    const math::ChannelAffine affine{.shape = ChannelLayout(in[0], channels_last_).OverBatch(), .mean = in[1], .inv_std = in[2]};
+    const math::ChannelAffine affine{
+        .shape = ChannelLayout(in[0], channels_last_).OverBatch(), .mean = in[1], .inv_std = in[2]};
     math::ChannelAffineGradient(context, affine, in[3], in[0], {.dscale = out[0], .dbias = out[1]});
   }
 
@@ -95,7 +98,9 @@ class ChannelBackpropStatsOp final : public Operator<Context> {
 };
 
 DOPPIO_OPERATOR(ChannelStats, ChannelStatsOp<Context, false>)
-    .Doc("Each channel's sum and sum of squares, for SpatialBN's num_batches. Half-type data gives float32 sums.")
+    .Doc(
+        "Each channel's sum and sum of squares, for SpatialBN's num_batches. Half-type data gives float32 "
+        "sums.")
     .Inputs({"X"})
     .Outputs({"sum", "sum_of_squares"})
     .Order();

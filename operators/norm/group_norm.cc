@@ -19,14 +19,17 @@ struct GroupNormArguments {
         epsilon(args.Float("epsilon", 1e-5)),
         groups(kind == Kind::kGroup ? args.Positive("group", 32) : 0) {}
 
-  static void Declare(OperatorSchema& schema) { schema.Order().Arg("epsilon", "Added to the variance. Default 1e-5."); }
+  static void Declare(OperatorSchema& schema) {
+    schema.Order().Arg("epsilon", "Added to the variance. Default 1e-5.");
+  }
   static void DeclareWithGroup(OperatorSchema& schema) {
     schema.With(Declare).Arg("group", "The number of groups, which must divide the channels. Default 32.");
   }
 
   math::NormShape Shape(const Input& x) const {
     const ChannelLayout layout(x, channels_last);
-    if (groups > 0 && layout.channels % groups != 0) x.Refuse(fmt::format("have channels that split into {} groups", groups));
+    if (groups > 0 && layout.channels % groups != 0)
+      x.Refuse(fmt::format("have channels that split into {} groups", groups));
     return layout.OverGroups(groups > 0 ? groups : layout.channels);
   }
 };
@@ -90,8 +93,8 @@ class GroupNormGradientOp final : public Operator<Context> {
       char* scratch = context.template scratch<char>(statistics_at_ + 2 * statistics_bytes_) + statistics_at_;
       const Data own_mean{scratch, WideType(x.dtype)};
       const Data own_spread{scratch + statistics_bytes_, WideType(x.dtype)};
-      math::Moments(context, {shape.batch, shape.rows, shape.groups, shape.inner}, {shape.batch, 1, shape.groups, 1}, x,
-                    own_mean, own_spread);
+      math::Moments(context, {shape.batch, shape.rows, shape.groups, shape.inner},
+                    {shape.batch, 1, shape.groups, 1}, x, own_mean, own_spread);
       math::InvStd(context, shape.statistics(), args_.epsilon, own_spread, own_spread);
       mean = own_mean;
       inv_std = own_spread;

@@ -11,7 +11,9 @@ struct LayerNormArguments {
   bool affine;
 
   explicit LayerNormArguments(const Arguments& args)
-      : axis(args.Int("axis", 1)), epsilon(args.Float("epsilon", 1e-5)), affine(args.Flag("elementwise_affine")) {}
+      : axis(args.Int("axis", 1)),
+        epsilon(args.Float("epsilon", 1e-5)),
+        affine(args.Flag("elementwise_affine")) {}
 
   static void Declare(OperatorSchema& schema) {
     schema.Arg("axis", "This axis and all after it are normalised together. Default 1.")
@@ -28,7 +30,8 @@ template <class Context>
 class LayerNormOp final : public Operator<Context> {
  public:
   explicit LayerNormOp(const Arguments& args) : args_(args) {
-    Enforce(args.inputs() == (args_.affine ? 3 : 1), "it takes gamma and beta exactly if elementwise_affine is set");
+    Enforce(args.inputs() == (args_.affine ? 3 : 1),
+            "it takes gamma and beta exactly if elementwise_affine is set");
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -65,7 +68,8 @@ class LayerNormGradientOp final : public Operator<Context> {
     const Input &x = in[4], &gamma = in[5];
     x.ExpectType(kFloats);
     in[0].ExpectLike(x);
-    for (const Input& statistics : in.slice(2, 2)) ExpectParameters(x, statistics, args_.Shape(x).statistics());
+    for (const Input& statistics : in.slice(2, 2))
+      ExpectParameters(x, statistics, args_.Shape(x).statistics());
     if (!args_.affine) return {x};
     ExpectParameters(x, gamma, args_.Shape(x).parameters());
     return {x, gamma, gamma};
@@ -93,8 +97,10 @@ class LayerNormGradientOp final : public Operator<Context> {
 };
 
 DOPPIO_OPERATOR(LayerNorm, LayerNormOp<Context>)
-    .Doc("Normalises the trailing axes to mean 0 and variance 1. Gamma and beta then scale and shift each element. "
-         "std is sqrt(variance + epsilon).")
+    .Doc(
+        "Normalises the trailing axes to mean 0 and variance 1. Gamma and beta then scale and shift each "
+        "element. "
+        "std is sqrt(variance + epsilon).")
     .Inputs({"X", "[gamma]", "[beta]"})
     .Outputs({"Y", "[mean]", "[std]"})
     .With(LayerNormArguments::Declare)
@@ -109,7 +115,8 @@ DOPPIO_OPERATOR(LayerNormGradient, LayerNormGradientOp<Context>)
 
 DOPPIO_GRADIENT(LayerNorm) {
   if (LayerNormArguments(g.arguments()).affine) {
-    g.Add("LayerNormGradient", {g.GO(0), g.O(0), g.O(1), g.O(2), g.I(0), g.I(1)}, {g.GI(0), g.GI(1), g.GI(2)});
+    g.Add("LayerNormGradient", {g.GO(0), g.O(0), g.O(1), g.O(2), g.I(0), g.I(1)},
+          {g.GI(0), g.GI(1), g.GI(2)});
   } else {
     g.Add("LayerNormGradient", {g.GO(0), g.O(0), g.O(1), g.O(2), g.I(0)}, {g.GI(0)});
   }

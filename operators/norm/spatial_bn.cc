@@ -30,14 +30,15 @@ struct BatchNormArguments {
         .Arg("is_test", "Whether to use the stored mean and variance. Default 0.")
         .Arg("epsilon", "Added to the variance. Default 1e-5.")
         .Arg("momentum", "The old value's weight in the running statistics. Default 0.9.")
-        .Arg("num_batches", "Above 1, training uses sums over that many batches, given as inputs. Default 1.");
+        .Arg("num_batches",
+             "Above 1, training uses sums over that many batches, given as inputs. Default 1.");
   }
 
   bool uses_sums() const { return !is_test && batches > 1; }
 };
 
-// Where statistics are known ahead, a small kernel boils them down to a few numbers a channel, in scratch, and a
-// Map applies those.
+// Where statistics are known ahead, a small kernel boils them down to a few numbers a channel, in scratch,
+// and a Map applies those.
 template <class Acc, int kCount>
 struct ChannelTable {
   Acc* data;
@@ -77,7 +78,8 @@ class SpatialBNOp final : public Operator<Context> {
  public:
   explicit SpatialBNOp(const Arguments& args) : args_(args) {
     Enforce(args.outputs() == (args_.is_test ? 1 : 5), "it has one output with is_test, and five without");
-    Enforce(args_.is_test || args.inputs() == (args_.uses_sums() ? 7 : 5), "it takes the two sums exactly if num_batches is above 1");
+    Enforce(args_.is_test || args.inputs() == (args_.uses_sums() ? 7 : 5),
+            "it takes the two sums exactly if num_batches is above 1");
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -85,11 +87,14 @@ class SpatialBNOp final : public Operator<Context> {
     x.ExpectType(kFloats);
     const int64_t channels = ChannelLayout(x, args_.channels_last).channels;
     for (size_t index = 1; index < in.size(); ++index) {
-      const bool may_start_anew = !args_.is_test && (index == 3 || index == 4) && in[index].count() != channels;
+      const bool may_start_anew =
+          !args_.is_test && (index == 3 || index == 4) && in[index].count() != channels;
       if (!may_start_anew) ExpectParameters(x, in[index], channels);
     }
     const TensorType statistics{in[1].dtype, {channels}};
-    const auto running = [&](const Input& old) { return old.count() == channels ? TensorType(old) : statistics; };
+    const auto running = [&](const Input& old) {
+      return old.count() == channels ? TensorType(old) : statistics;
+    };
     return {x, running(in[3]), running(in[4]), statistics, statistics};
   }
 
@@ -100,9 +105,13 @@ class SpatialBNOp final : public Operator<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     const ChannelLayout layout(in[0], args_.channels_last);
     if (args_.is_test) return ApplyKnown(context, layout, in, in[3], in[4], out[0]);
-    const auto usable = [&](const Input& old) { return old.count() == layout.channels ? ConstData(old) : ConstData(); };
+    const auto usable = [&](const Input& old) {
+      return old.count() == layout.channels ? ConstData(old) : ConstData();
+    };
     const math::SavedStatistics saved{
-        .mean = out[3], .spread = out[4], .running = {args_.momentum, usable(in[3]), usable(in[4]), out[1], out[2]}};
+        .mean = out[3],
+        .spread = out[4],
+        .running = {args_.momentum, usable(in[3]), usable(in[4]), out[1], out[2]}};
     if (args_.uses_sums()) {
       const int64_t count = Product({args_.batches, layout.batch, layout.area});
       math::SaveStatisticsOfSums(context, layout.channels, count, args_.epsilon, in[5], in[6], saved);
@@ -120,8 +129,8 @@ class SpatialBNOp final : public Operator<Context> {
       using Acc = Wide<T>;
       const ChannelTable<Acc, 3> table(context, layout.channels);
       math::ForEach(context, layout.channels,
-                    TabulateForward<Acc>{table, ConstData(in[1]), ConstData(in[2]), mean, spread, args_.is_test,
-                                         static_cast<Acc>(args_.epsilon)});
+                    TabulateForward<Acc>{table, ConstData(in[1]), ConstData(in[2]), mean, spread,
+                                         args_.is_test, static_cast<Acc>(args_.epsilon)});
       math::Map(context, ApplyForward{}, y.as<T>(dims), in[0].as<T>(dims), table.Row(0, per_channel),
                 table.Row(1, per_channel), table.Row(2, per_channel));
     });
@@ -161,7 +170,8 @@ template <class Context>
 class SpatialBNGradientOp final : public Operator<Context> {
  public:
   explicit SpatialBNGradientOp(const Arguments& args) : args_(args) {
-    Enforce(args.inputs() == (args_.uses_sums() ? 7 : 5), "it takes the two sums exactly if num_batches is above 1");
+    Enforce(args.inputs() == (args_.uses_sums() ? 7 : 5),
+            "it takes the two sums exactly if num_batches is above 1");
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -185,12 +195,14 @@ class SpatialBNGradientOp final : public Operator<Context> {
     const ChannelLayout layout(x, args_.channels_last);
     if (args_.uses_sums()) return RunFromSums(context, layout, in, out);
     if (!args_.is_test) {
-      return math::NormalizeGradient(context, {layout.OverBatch(), dy, x, mean, spread, false, scale, out[0], out[1], out[2]});
+      return math::NormalizeGradient(
+          context, {layout.OverBatch(), dy, x, mean, spread, false, scale, out[0], out[1], out[2]});
     }
     const Data inv_std{context.template scratch<double>(layout.channels), WideType(x.dtype)};
     math::InvStd(context, layout.channels, args_.epsilon, spread, inv_std);
-    math::ChannelAffineGradient(context, {.shape = layout.OverBatch(), .mean = mean, .inv_std = inv_std, .scale = scale}, dy, x,
-                                {.dx = out[0], .dscale = out[1], .dbias = out[2]});
+    math::ChannelAffineGradient(
+        context, {.shape = layout.OverBatch(), .mean = mean, .inv_std = inv_std, .scale = scale}, dy, x,
+        {.dx = out[0], .dscale = out[1], .dbias = out[2]});
   }
 
  private:
@@ -203,10 +215,12 @@ class SpatialBNGradientOp final : public Operator<Context> {
       const ChannelTable<Acc, 4> table(context, layout.channels);
       const Acc per_batch = count == 0 ? 0 : 1 / static_cast<Acc>(args_.batches);
       math::ForEach(context, layout.channels,
-                    TabulateBackward<Acc>{table, ConstData(in[1]), ConstData(in[3]), ConstData(in[4]), ConstData(in[5]),
-                                          ConstData(in[6]), Data(out[1]), Data(out[2]), per_batch, 1 / static_cast<Acc>(count)});
+                    TabulateBackward<Acc>{table, ConstData(in[1]), ConstData(in[3]), ConstData(in[4]),
+                                          ConstData(in[5]), ConstData(in[6]), Data(out[1]), Data(out[2]),
+                                          per_batch, 1 / static_cast<Acc>(count)});
       math::Map(context, ApplyBackward{}, out[0].as<T>(dims), in[2].as<T>(dims), in[0].as<T>(dims),
-                table.Row(0, per_channel), table.Row(1, per_channel), table.Row(2, per_channel), table.Row(3, per_channel));
+                table.Row(0, per_channel), table.Row(1, per_channel), table.Row(2, per_channel),
+                table.Row(3, per_channel));
     });
   }
 
@@ -214,8 +228,11 @@ class SpatialBNGradientOp final : public Operator<Context> {
 };
 
 DOPPIO_OPERATOR(SpatialBN, SpatialBNOp<Context>)
-    .Doc("Batch normalisation: normalises each channel, then scales and shifts it. In training it uses the batch's "
-         "statistics, saves them, and updates the running ones, which start from zero if they have the wrong size.")
+    .Doc(
+        "Batch normalisation: normalises each channel, then scales and shifts it. In training it uses the "
+        "batch's "
+        "statistics, saves them, and updates the running ones, which start from zero if they have the wrong "
+        "size.")
     .Inputs({"X", "scale", "bias", "mean", "variance", "[sum]", "[sum_of_squares]"})
     .Outputs({"Y", "[mean]", "[variance]", "[saved_mean]", "[saved_inv_std]"})
     .With(BatchNormArguments::Declare)
@@ -234,7 +251,8 @@ DOPPIO_OPERATOR(SpatialBNGradient, SpatialBNGradientOp<Context>)
 
 DOPPIO_GRADIENT(SpatialBN) {
   const BatchNormArguments args(g.arguments());
-  GradientBuilder::Names inputs = {g.I(0), g.I(1), g.GO(0), args.is_test ? g.I(3) : g.O(3), args.is_test ? g.I(4) : g.O(4)};
+  GradientBuilder::Names inputs = {g.I(0), g.I(1), g.GO(0), args.is_test ? g.I(3) : g.O(3),
+                                   args.is_test ? g.I(4) : g.O(4)};
   // As in Caffe2, whoever sums over the batches leaves ChannelBackpropStats' totals in these.
   if (args.uses_sums()) inputs.insert(inputs.end(), {g.GI(1), g.GI(2)});
   g.Add("SpatialBNGradient", inputs, {g.GI(0), g.GI(1), g.GI(2)});

@@ -9,19 +9,22 @@ namespace {
 // NumPy's rule, or with `broadcast` Caffe2's older one, in which B lines up with a run of A's axes.
 class Broadcasting {
  public:
-  explicit Broadcasting(const Arguments& args) : legacy_(args.Flag("broadcast")), axis_(args.Int("axis", -1)) {
+  explicit Broadcasting(const Arguments& args)
+      : legacy_(args.Flag("broadcast")), axis_(args.Int("axis", -1)) {
     const std::string letter = args.String("axis_str", "");
     if (!legacy_ || letter.empty()) return;
     const size_t axis = std::string_view(args.ChannelsLast() ? "NHWC" : "NCHW").find(letter);
     Enforce(axis_ == -1, "it takes axis or axis_str, not both");
-    Enforce(letter.size() == 1 && axis != std::string_view::npos, "axis_str must be N, C, H or W, not {}", Quoted{letter});
+    Enforce(letter.size() == 1 && axis != std::string_view::npos, "axis_str must be N, C, H or W, not {}",
+            Quoted{letter});
     axis_ = static_cast<int64_t>(axis);
   }
 
   static void Declare(OperatorSchema& schema) {
     schema.Inputs({"A", "B"})
         .Outputs({"C"})
-        .Arg("broadcast", "Whether B lines up with a run of A's axes. Default 0: both broadcast by NumPy's rule.")
+        .Arg("broadcast",
+             "Whether B lines up with a run of A's axes. Default 0: both broadcast by NumPy's rule.")
         .Arg("axis", "With broadcast, where that run starts. Default: so that it ends with A's last axis.")
         .Arg("axis_str", "The same as a letter of the order.")
         .Order()
@@ -65,7 +68,8 @@ class BinaryOp final : public Operator<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input &a = in[0], &b = in[1];
     const Dims aligned = broadcasting_.AlignedB(a, b);
-    Dispatch(kNumbers, a.dtype, [&]<class T>() { math::Map(context, Functor{}, out[0].as<T>(), a.as<T>(), b.as<T>(aligned)); });
+    Dispatch(kNumbers, a.dtype,
+             [&]<class T>() { math::Map(context, Functor{}, out[0].as<T>(), a.as<T>(), b.as<T>(aligned)); });
   }
 
  private:

@@ -15,7 +15,8 @@ class UnaryOp final : public Operator<Context> {
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    Dispatch(kFloats, in[0].dtype, [&]<class T>() { math::Map(context, Functor{}, out[0].as<T>(), in[0].as<T>()); });
+    Dispatch(kFloats, in[0].dtype,
+             [&]<class T>() { math::Map(context, Functor{}, out[0].as<T>(), in[0].as<T>()); });
   }
 };
 

@@ -12,7 +12,8 @@ using math::Reduction;
 
 class ReducedAxes {
  public:
-  explicit ReducedAxes(const Arguments& args) : axes_(args.Ints("axes")), keep_(args.Flag("keepdims", true)) {}
+  explicit ReducedAxes(const Arguments& args)
+      : axes_(args.Ints("axes")), keep_(args.Flag("keepdims", true)) {}
 
   static void Declare(OperatorSchema& schema) {
     schema.Arg("axes", "The axes to reduce, in any order; negative ones count from the back. Default: all.")
@@ -183,8 +184,8 @@ class MomentsGradientOp final : public Operator<Context> {
     const Input& x = in[2];
     const Dims kept = axes_.Kept(x);
     Dispatch(kFloats, x.dtype, [&]<class T>() {
-      math::Map(context, MomentsGradient{axes_.Share(x)}, out[0].as<T>(), in[0].as<T>(kept), in[1].as<T>(kept),
-                x.as<T>(), in[3].as<T>(kept));
+      math::Map(context, MomentsGradient{axes_.Share(x)}, out[0].as<T>(), in[0].as<T>(kept),
+                in[1].as<T>(kept), x.as<T>(), in[3].as<T>(kept));
     });
   }
 
@@ -192,28 +193,32 @@ class MomentsGradientOp final : public Operator<Context> {
   ReducedAxes axes_;
 };
 
-#define DOPPIO_REDUCTION(Name, GradientFunctor, doc)                                                        \
-  DOPPIO_OPERATOR(Reduce##Name, ReduceOp<Context, Reduction::k##Name>)                                      \
-      .Doc(doc)                                                                                             \
-      .Inputs({"X"})                                                                                        \
-      .Outputs({"Y"})                                                                                       \
-      .With(ReducedAxes::Declare);                                                                          \
-  DOPPIO_OPERATOR(Reduce##Name##Gradient, ReduceGradientOp<Context, Reduction::k##Name, GradientFunctor>)   \
-      .Doc("The gradient of Reduce" #Name ".")                                                              \
-      .Inputs({"dY", "X", "Y"})                                                                             \
-      .Outputs({"dX"})                                                                                      \
-      .With(ReducedAxes::Declare);                                                                          \
+#define DOPPIO_REDUCTION(Name, GradientFunctor, doc)                                                      \
+  DOPPIO_OPERATOR(Reduce##Name, ReduceOp<Context, Reduction::k##Name>)                                    \
+      .Doc(doc)                                                                                           \
+      .Inputs({"X"})                                                                                      \
+      .Outputs({"Y"})                                                                                     \
+      .With(ReducedAxes::Declare);                                                                        \
+  DOPPIO_OPERATOR(Reduce##Name##Gradient, ReduceGradientOp<Context, Reduction::k##Name, GradientFunctor>) \
+      .Doc("The gradient of Reduce" #Name ".")                                                            \
+      .Inputs({"dY", "X", "Y"})                                                                           \
+      .Outputs({"dX"})                                                                                    \
+      .With(ReducedAxes::Declare);                                                                        \
   DOPPIO_GRADIENT(Reduce##Name) { g.Add("Reduce" #Name "Gradient", {g.GO(0), g.I(0), g.O(0)}, {g.GI(0)}); }
 
 DOPPIO_REDUCTION(Sum, void, "Sums over some axes.")
 DOPPIO_REDUCTION(Mean, void, "Averages over some axes.")
-DOPPIO_REDUCTION(Max, ExtremumGradient, "The largest value over some axes. NaN wins, and ties all get the gradient.")
-DOPPIO_REDUCTION(Min, ExtremumGradient, "The smallest value over some axes. NaN wins, and ties all get the gradient.")
+DOPPIO_REDUCTION(Max, ExtremumGradient,
+                 "The largest value over some axes. NaN wins, and ties all get the gradient.")
+DOPPIO_REDUCTION(Min, ExtremumGradient,
+                 "The smallest value over some axes. NaN wins, and ties all get the gradient.")
 DOPPIO_REDUCTION(L1, L1Gradient, "The sum of absolute values over some axes.")
 DOPPIO_REDUCTION(L2, L2Gradient, "The root of the sum of squares over some axes.")
 
 DOPPIO_OPERATOR(Moments, MomentsOp<Context>)
-    .Doc("The mean and the biased variance over some axes. The variance is accurate however large the mean is.")
+    .Doc(
+        "The mean and the biased variance over some axes. The variance is accurate however large the mean "
+        "is.")
     .Inputs({"X"})
     .Outputs({"mean", "variance"})
     .With(ReducedAxes::Declare);

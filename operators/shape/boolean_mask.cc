@@ -32,10 +32,11 @@ class BooleanMaskOp final : public Operator<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input& data = in[0];
     const int64_t rows = data.dims[0];
-    int64_t* indices = out.has(1) ? out[1].data<int64_t>() : context.template scratch<int64_t>(indices_at_ + rows) + indices_at_;
+    int64_t* indices = out.has(1) ? out[1].data<int64_t>()
+                                  : context.template scratch<int64_t>(indices_at_ + rows) + indices_at_;
     math::SelectIndices(context, rows, in[1].data<bool>(), indices, out[0].rows);
-    math::GatherRows(context, rows, data.count(1, data.rank()) * SizeOf(data.dtype), SelectedRow{indices, out[0].rows},
-                     data.pointer, out[0].pointer);
+    math::GatherRows(context, rows, data.count(1, data.rank()) * SizeOf(data.dtype),
+                     SelectedRow{indices, out[0].rows}, data.pointer, out[0].pointer);
   }
 
  private:

@@ -11,12 +11,15 @@ struct JoinedAxis {
   bool is_new;  // the parts lack it
 
   explicit JoinedAxis(const Arguments& args)
-      : axis(args.Has("axis") ? args.Int("axis", 0) : args.ChannelsLast() ? 3 : 1),
+      : axis(args.Has("axis")      ? args.Int("axis", 0)
+             : args.ChannelsLast() ? 3
+                                   : 1),
         is_new(args.Has("axis") && args.Flag("add_axis")) {}
 
   static void Declare(OperatorSchema& schema) {
     schema.Arg("axis", "The axis along which the parts lie.")
-        .Arg("add_axis", "Whether the parts lack that axis. It takes effect only together with axis. Default 0.")
+        .Arg("add_axis",
+             "Whether the parts lack that axis. It takes effect only together with axis. Default 0.")
         .Arg("order", "Without axis: NCHW (default) means axis 1, and NHWC axis 3.");
   }
 };
@@ -56,9 +59,10 @@ class ConcatOp final : public Operator<Context> {
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     const int axis = AxisOf(in[0]);
-    ForEachPart(out[0], axis, in, [&](int64_t rows, int64_t bytes, const void* part, int64_t offset, int64_t pitch) {
-      math::CopyMatrix(context, rows, bytes, part, bytes, out[0].data<char>() + offset, pitch);
-    });
+    ForEachPart(out[0], axis, in,
+                [&](int64_t rows, int64_t bytes, const void* part, int64_t offset, int64_t pitch) {
+                  math::CopyMatrix(context, rows, bytes, part, bytes, out[0].data<char>() + offset, pitch);
+                });
     for (size_t index = 0; out.has(1) && index < in.size(); ++index) {
       out[1].data<int32_t>()[index] = static_cast<int32_t>(SizeAlong(in[index], axis));
     }
@@ -78,8 +82,10 @@ class ConcatOp final : public Operator<Context> {
 template <class Context>
 class SplitOp final : public Operator<Context> {
  public:
-  explicit SplitOp(const Arguments& args) : joined_(args), sizes_(args.Ints("split")), parts_(args.outputs()) {
-    Enforce(sizes_.empty() || args.inputs() == 1, "it takes the sizes as an argument or as an input, not as both");
+  explicit SplitOp(const Arguments& args)
+      : joined_(args), sizes_(args.Ints("split")), parts_(args.outputs()) {
+    Enforce(sizes_.empty() || args.inputs() == 1,
+            "it takes the sizes as an argument or as an input, not as both");
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -90,7 +96,8 @@ class SplitOp final : public Operator<Context> {
     Enforce(sizes.size() == parts_, "it has {} outputs, but the sizes are {}", parts_, sizes);
     if (joined_.is_new) sizes.assign(parts_, 1);
     const auto possible = [&](int64_t size) { return size >= 0 && size <= x.dims[axis]; };
-    if (!std::all_of(sizes.begin(), sizes.end(), possible) || std::reduce(sizes.begin(), sizes.end()) != x.dims[axis]) {
+    if (!std::all_of(sizes.begin(), sizes.end(), possible) ||
+        std::reduce(sizes.begin(), sizes.end()) != x.dims[axis]) {
       x.Refuse(fmt::format("split into {} along axis {}", sizes, axis));
     }
     TensorTypes types(parts_, x);
@@ -103,9 +110,10 @@ class SplitOp final : public Operator<Context> {
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    ForEachPart(in[0], in[0].Axis(joined_.axis), out, [&](int64_t rows, int64_t bytes, void* part, int64_t offset, int64_t pitch) {
-      math::CopyMatrix(context, rows, bytes, in[0].data<char>() + offset, pitch, part, bytes);
-    });
+    ForEachPart(in[0], in[0].Axis(joined_.axis), out,
+                [&](int64_t rows, int64_t bytes, void* part, int64_t offset, int64_t pitch) {
+                  math::CopyMatrix(context, rows, bytes, in[0].data<char>() + offset, pitch, part, bytes);
+                });
   }
 
  private:

@@ -11,9 +11,13 @@ namespace {
 class FilledShape {
  public:
   explicit FilledShape(const Arguments& args)
-      : shape_(args.Ints("shape")), extra_(args.Ints("extra_shape")), from_values_(args.Flag("input_as_shape")) {
-    Enforce(shape_.empty() || args.inputs() == 0, "it takes its shape from an argument or from an input, not from both");
-    Enforce(args.inputs() > 0 || (extra_.empty() && !from_values_), "extra_shape and input_as_shape need an input");
+      : shape_(args.Ints("shape")),
+        extra_(args.Ints("extra_shape")),
+        from_values_(args.Flag("input_as_shape")) {
+    Enforce(shape_.empty() || args.inputs() == 0,
+            "it takes its shape from an argument or from an input, not from both");
+    Enforce(args.inputs() > 0 || (extra_.empty() && !from_values_),
+            "extra_shape and input_as_shape need an input");
   }
 
   static void Declare(OperatorSchema& schema) {
@@ -41,9 +45,11 @@ template <class Context>
 class ConstantFillOp final : public Operator<Context> {
  public:
   explicit ConstantFillOp(const Arguments& args)
-      : shape_(args), dtype_(args.Type("dtype", args.HoldsInteger("value") ? ScalarType::Long : ScalarType::Float)) {
+      : shape_(args),
+        dtype_(args.Type("dtype", args.HoldsInteger("value") ? ScalarType::Long : ScalarType::Float)) {
     Dispatch(kAllTypes, dtype_, [&]<class T>() {
-      const T value = std::is_integral_v<T> ? static_cast<T>(args.Int("value", 0)) : static_cast<T>(args.Float("value", 0));
+      const T value = std::is_integral_v<T> ? static_cast<T>(args.Int("value", 0))
+                                            : static_cast<T>(args.Float("value", 0));
       std::memcpy(&bits_, &value, sizeof(T));
     });
   }
@@ -83,7 +89,8 @@ class GivenTensorFillOp final : public Operator<Context> {
 
   TensorTypes Infer(Inputs in) const override {
     const TensorType y{dtype_, shape_.Of(in)};
-    Enforce(y.bytes() == bytes_.size(), "the shape {} does not hold its {} values", y.dims, bytes_.size() / SizeOf(dtype_));
+    Enforce(y.bytes() == bytes_.size(), "the shape {} does not hold its {} values", y.dims,
+            bytes_.size() / SizeOf(dtype_));
     return {y};
   }
 
@@ -98,16 +105,18 @@ class GivenTensorFillOp final : public Operator<Context> {
 };
 
 DOPPIO_OPERATOR(ConstantFill, ConstantFillOp<Context>)
-    .Doc("A tensor with one value throughout. Without dtype it is int64 if the value is an integer, and else float32.")
+    .Doc(
+        "A tensor with one value throughout. Without dtype it is int64 if the value is an integer, and else "
+        "float32.")
     .Inputs({"[like]", "[value]"})
     .With(FilledShape::Declare)
     .Arg("value", "The value, unless it is an input. Default 0.");
 
-#define DOPPIO_GIVEN_FILL(Name, type, type_name)                      \
-  DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>) \
+#define DOPPIO_GIVEN_FILL(Name, type, type_name)                       \
+  DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>)  \
       .Doc("A tensor of the listed values, by default " type_name ".") \
-      .Inputs({"[like]"})                                             \
-      .With(FilledShape::Declare)                                     \
+      .Inputs({"[like]"})                                              \
+      .With(FilledShape::Declare)                                      \
       .Arg("values", "The elements, in row-major order.")
 
 DOPPIO_GIVEN_FILL(GivenTensorFill, Float, "float32");

@@ -84,7 +84,10 @@ DOPPIO_OPERATOR(Expand, ExpandOp<Context>)
     .Outputs({"Y"})
     .HostInput(1);
 
-DOPPIO_OPERATOR(ExpandGradient, ExpandGradientOp<Context>).Doc("The gradient of Expand.").Inputs({"dY", "X"}).Outputs({"dX"});
+DOPPIO_OPERATOR(ExpandGradient, ExpandGradientOp<Context>)
+    .Doc("The gradient of Expand.")
+    .Inputs({"dY", "X"})
+    .Outputs({"dX"});
 
 DOPPIO_GRADIENT(Expand) { g.Add("ExpandGradient", {g.GO(0), g.I(0)}, {g.GI(0)}); }
 

@@ -21,7 +21,8 @@ template <class Context>
 class ReshapeOp final : public ViewOp<Context> {
  public:
   explicit ReshapeOp(const Arguments& args) : shape_(args.Ints("shape")) {
-    Enforce(args.Has("shape") != (args.inputs() == 2), "it needs the new shape either as an argument or as an input");
+    Enforce(args.Has("shape") != (args.inputs() == 2),
+            "it needs the new shape either as an argument or as an input");
   }
 
   TensorTypes Infer(Inputs in) const override {
@@ -44,7 +45,8 @@ class ReshapeOp final : public ViewOp<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     ViewOp<Context>::Run(context, in, out);
     if (!out.has(1)) return;
-    Dispatch(kIndices, out[1].dtype, [&]<class T>() { std::copy(in[0].dims.begin(), in[0].dims.end(), out[1].data<T>()); });
+    Dispatch(kIndices, out[1].dtype,
+             [&]<class T>() { std::copy(in[0].dims.begin(), in[0].dims.end(), out[1].data<T>()); });
   }
 
  private:
@@ -70,7 +72,8 @@ template <class Context>
 class DropoutOp final : public ViewOp<Context> {
  public:
   explicit DropoutOp(const Arguments& args) {
-    Enforce(args.Flag("is_test") || args.Float("ratio", 0.5) == 0, "it runs only with is_test set, or a ratio of 0");
+    Enforce(args.Flag("is_test") || args.Float("ratio", 0.5) == 0,
+            "it runs only with is_test set, or a ratio of 0");
   }
 
   TensorTypes Infer(Inputs in) const override { return {in[0], {ScalarType::Bool, in[0].dims}}; }
@@ -83,7 +86,11 @@ class DropoutOp final : public ViewOp<Context> {
 
 DOPPIO_OPERATOR(Copy, ViewOp<Context>).Doc("Y = X.").Inputs({"X"}).Outputs({"Y"}).View();
 
-DOPPIO_OPERATOR(StopGradient, ViewOp<Context>).Doc("Y = X, and no gradient flows back.").Inputs({"X"}).Outputs({"Y"}).View();
+DOPPIO_OPERATOR(StopGradient, ViewOp<Context>)
+    .Doc("Y = X, and no gradient flows back.")
+    .Inputs({"X"})
+    .Outputs({"Y"})
+    .View();
 
 DOPPIO_OPERATOR(Reshape, ReshapeOp<Context>)
     .Doc("Gives X another shape. In that, 0 keeps the size of X's axis, and one -1 takes what is left.")

@@ -33,7 +33,8 @@ int64_t BroadcastLayout::elements() const {
 }
 
 bool BroadcastLayout::IsDense(size_t input, size_t rank) const {
-  return std::all_of(axes.begin(), axes.begin() + rank, [&](const Axis& axis) { return axis.strides[input] != 0; });
+  return std::all_of(axes.begin(), axes.begin() + rank,
+                     [&](const Axis& axis) { return axis.strides[input] != 0; });
 }
 
 void BroadcastLayout::ForEachPart(int64_t limit, PartBody body) const {

@@ -13,7 +13,8 @@ struct BroadcastLayout {
     SmallVector<int64_t, 6> strides;  // of each input; 0 where it is broadcast
   };
 
-  // Innermost first, and at least one. Axes of size 1 are dropped, and neighbours merged where all inputs allow.
+  // Innermost first, and at least one. Axes of size 1 are dropped, and neighbours merged where all inputs
+  // allow.
   SmallVector<Axis, 4> axes;
 
   BroadcastLayout(IntArrayRef y_dims, ArrayRef<IntArrayRef> x_dims);
@@ -23,8 +24,8 @@ struct BroadcastLayout {
   // Whether the input is broadcast along none of the first `rank` axes.
   bool IsDense(size_t input, size_t rank) const;
 
-  // Covers the output with parts of at most `limit` elements, so that kernels can index with 32 bits. The body
-  // gets a part's layout and its offsets in the output and the inputs.
+  // Covers the output with parts of at most `limit` elements, so that kernels can index with 32 bits. The
+  // body gets a part's layout and its offsets in the output and the inputs.
   using PartBody = c10::function_ref<void(const BroadcastLayout&, int64_t, IntArrayRef)>;
   void ForEachPart(int64_t limit, PartBody body) const;
 };

@@ -34,7 +34,12 @@ template <class Body>
 void DispatchSize(ScalarType type, const Body& body) {
   constexpr TypeList<int8_t, int16_t, int32_t, int64_t> kOnePerSize;
   const int64_t bytes = SizeOf(type);
-  Dispatch(kOnePerSize, bytes == 1 ? c10::kChar : bytes == 2 ? c10::kShort : bytes == 4 ? c10::kInt : c10::kLong, body);
+  Dispatch(kOnePerSize,
+           bytes == 1   ? c10::kChar
+           : bytes == 2 ? c10::kShort
+           : bytes == 4 ? c10::kInt
+                        : c10::kLong,
+           body);
 }
 
 }  // namespace
@@ -43,7 +48,8 @@ template <class Context>
 void Transpose(Context& context, IntArrayRef x_dims, IntArrayRef axes, ConstData x, Data y) {
   if (Product(x_dims) == 0) return;
   const Permutation permutation(x_dims, axes, SizeOf(x.dtype), kWidestTileElement);
-  const int64_t row = permutation.axes.empty() || !permutation.keeps_last_axis() ? 1 : permutation.axes[0].size;
+  const int64_t row =
+      permutation.axes.empty() || !permutation.keeps_last_axis() ? 1 : permutation.axes[0].size;
   const int64_t row_bytes = row * permutation.element_bytes;
   if (permutation.axes.size() <= 1) {
     CopyMatrix(context, 1, row_bytes, x.pointer, 0, y.pointer, 0);

@@ -30,8 +30,8 @@ struct GemmShape {
   auto operator<=>(const GemmShape&) const = default;
 };
 
-// All have one type of kFloats, at its full accuracy: half types accumulate in float, and float32 never drops to
-// TF32. The bias may be null. Nothing needs more than its element's alignment.
+// All have one type of kFloats, at its full accuracy: half types accumulate in float, and float32 never drops
+// to TF32. The bias may be null. Nothing needs more than its element's alignment.
 template <class Context>
 void Gemm(Context& context, const GemmShape& shape, ConstData a, ConstData b, const void* bias, Data c);
 

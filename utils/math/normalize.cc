@@ -123,7 +123,9 @@ struct SoftmaxProgram : SliceProgram<Acc, 1> {
   DOPPIO_INLINE std::array<Acc, 1> Term(std::array<Acc, 0> /*cell*/, Acc pivot, std::array<Acc, 1> x) const {
     return {ExpOfGap(x[0], pivot)};
   }
-  DOPPIO_INLINE static State Close(std::array<Acc, 1> sum, Acc pivot, Acc /*count*/) { return {pivot, sum[0]}; }
+  DOPPIO_INLINE static State Close(std::array<Acc, 1> sum, Acc pivot, Acc /*count*/) {
+    return {pivot, sum[0]};
+  }
   DOPPIO_INLINE static State Empty() { return {kBottom<Acc>, 0}; }
   DOPPIO_INLINE static State Merge(State a, State b) {
     const Acc largest = Max(a[0], b[0]);

@@ -7,7 +7,8 @@
 
 namespace doppio::math {
 
-// Averages over batches: out = momentum * in + (1 - momentum) * this batch's. The variance is the unbiased one.
+// Averages over batches: out = momentum * in + (1 - momentum) * this batch's. The variance is the unbiased
+// one.
 struct RunningStatistics {
   double momentum = 0;
   ConstData mean_in;

@@ -63,7 +63,8 @@ struct ChannelGradientProgram : GradientProgram<Acc, 2, 3> {
     return {values[0], values[0] * (values[1] - cell[0])};
   }
 
-  DOPPIO_INLINE State Fold(int64_t layer, int64_t slice, int64_t channel, const Cell& cell, State sums) const {
+  DOPPIO_INLINE State Fold(int64_t layer, int64_t slice, int64_t channel, const Cell& cell,
+                           State sums) const {
     const int64_t index = (layer * slices + slice) * channels + channel;
     dgamma.Set(index, sums[1] * cell[1]);
     dbeta.Set(index, sums[0]);
@@ -173,7 +174,7 @@ struct GradientPlan {
 
   SlicePlan slices;
   int64_t rows = 0;
-  int64_t stride = 0;  // from dgamma's partial sums to dbeta's
+  int64_t stride = 0;   // from dgamma's partial sums to dbeta's
   bool direct = false;  // a slice has all of its parameter, so there is nothing to add up
 
   GradientPlan(BackendContext& context, const NormShape& shape) {
@@ -219,7 +220,8 @@ void NormalizeGradient(Context& context, const NormalizeGradientArgs& args) {
       RunPlanned<T>(context, plan.slices, RowGradientProgram<Acc>(args),
                     {inputs, args.dx.pointer, {dgamma_parts, dbeta_parts}});
     } else if (plan.rows > 0) {
-      const ChannelGradientProgram<Acc> program(args, in_parts ? Data{dgamma_parts, kTypeOf<Acc>} : args.dgamma,
+      const ChannelGradientProgram<Acc> program(args,
+                                                in_parts ? Data{dgamma_parts, kTypeOf<Acc>} : args.dgamma,
                                                 in_parts ? Data{dbeta_parts, kTypeOf<Acc>} : args.dbeta);
       RunPlanned<T>(context, plan.slices, program, {inputs, args.dx.pointer});
     }

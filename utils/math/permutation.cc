@@ -5,7 +5,8 @@
 
 namespace doppio::math {
 
-Permutation::Permutation(IntArrayRef x_dims, IntArrayRef order, int64_t bytes, int64_t widest) : element_bytes(bytes) {
+Permutation::Permutation(IntArrayRef x_dims, IntArrayRef order, int64_t bytes, int64_t widest)
+    : element_bytes(bytes) {
   const Dims strides = DenseStrides(x_dims);
   for (size_t index = order.size(); index-- > 0;) {
     const int64_t size = x_dims[order[index]];

@@ -15,7 +15,8 @@ struct Permutation {
   SmallVector<Axis, 6> axes;  // in y's order, innermost first
   int64_t element_bytes;
 
-  // If the last axis does not move, as much of it as makes a power of two up to `widest` bytes becomes the element.
+  // If the last axis does not move, as much of it as makes a power of two up to `widest` bytes becomes the
+  // element.
   Permutation(IntArrayRef x_dims, IntArrayRef order, int64_t bytes, int64_t widest);
 
   int64_t elements() const { return axes.empty() ? 1 : axes.back().size * axes.back().y_stride; }

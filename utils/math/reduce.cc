@@ -31,7 +31,8 @@ void ReduceToExtremum(Context& context, const SliceLayout& layout, ConstData x, 
 }  // namespace
 
 template <class Context>
-void Reduce(Context& context, Reduction reduction, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x, Data y) {
+void Reduce(Context& context, Reduction reduction, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x,
+            Data y) {
   const SliceLayout layout = SliceLayout::OfReduction(x_dims, y_dims);
   const auto sum = [&]<class T, int kPower>(double scale) {
     const SumProgram<Wide<T>, kPower> program{.result = y, .scale = static_cast<Wide<T>>(scale)};
@@ -48,15 +49,18 @@ void Reduce(Context& context, Reduction reduction, IntArrayRef x_dims, IntArrayR
     case Reduction::kL2:
       return Dispatch(kFloats, x.dtype, [&]<class T>() { sum.template operator()<T, 2>(1); });
     case Reduction::kMax:
-      return Dispatch(kNumbers, x.dtype, [&]<class T>() { ReduceToExtremum<T, true>(context, layout, x, y); });
+      return Dispatch(kNumbers, x.dtype,
+                      [&]<class T>() { ReduceToExtremum<T, true>(context, layout, x, y); });
     case Reduction::kMin:
-      return Dispatch(kNumbers, x.dtype, [&]<class T>() { ReduceToExtremum<T, false>(context, layout, x, y); });
+      return Dispatch(kNumbers, x.dtype,
+                      [&]<class T>() { ReduceToExtremum<T, false>(context, layout, x, y); });
   }
 }
 DOPPIO_INSTANTIATE(Reduce);
 
 template <class Context>
-void Moments(Context& context, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x, Data mean, Data variance) {
+void Moments(Context& context, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x, Data mean,
+             Data variance) {
   Dispatch(kFloats, x.dtype, [&]<class T>() {
     const MomentsProgram<Wide<T>> program{.mean = mean, .variance = variance};
     RunSlices<T>(context, SliceLayout::OfReduction(x_dims, y_dims), program, {{x.pointer}});

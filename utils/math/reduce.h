@@ -11,7 +11,8 @@ enum class Reduction : uint8_t { kSum, kMean, kMax, kMin, kL1, kL2 };
 // Sums and extrema take kNumbers, the others kFloats. With nothing to reduce, an extremum is the furthest
 // finite value on the other side, and everything else is 0.
 template <class Context>
-void Reduce(Context& context, Reduction reduction, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x, Data y);
+void Reduce(Context& context, Reduction reduction, IntArrayRef x_dims, IntArrayRef y_dims, ConstData x,
+            Data y);
 
 // The mean and the biased variance, which is computed stably.
 template <class Context>

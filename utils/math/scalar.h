@@ -40,8 +40,9 @@ template <class T>
 DOPPIO_INLINE T Reciprocal(T x) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_same_v<T, float>) {
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+    float result;  // nvcc 13.0 can lose the input of a "+f" operand
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
   }
 #endif
   return 1 / x;
@@ -52,8 +53,9 @@ template <class T>
 DOPPIO_INLINE T Max(T a, T b) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
+    float result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
   }
 #endif
   const T larger = a > b ? a : b;
@@ -64,8 +66,9 @@ template <class T>
 DOPPIO_INLINE T Min(T a, T b) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_same_v<T, float>) {
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
+    float result;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
   }
 #endif
   const T smaller = a < b ? a : b;
@@ -74,8 +77,8 @@ DOPPIO_INLINE T Min(T a, T b) {
 
 // What no value is below, and above.
 template <class T>
-inline constexpr T kBottom =
-    std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
+inline constexpr T kBottom = std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity()
+                                                                  : std::numeric_limits<T>::lowest();
 template <class T>
 inline constexpr T kTop =
     std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();

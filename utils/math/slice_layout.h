@@ -10,7 +10,11 @@
 namespace doppio::math {
 
 struct SliceLayout {
-  enum class Role : uint8_t { kKept, kReduced, kChannel };  // a channel axis is reduced, and tells cells apart
+  enum class Role : uint8_t {
+    kKept,
+    kReduced,
+    kChannel
+  };  // a channel axis is reduced, and tells cells apart
   struct Axis {
     int64_t size;
     int64_t stride;

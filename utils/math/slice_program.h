@@ -1,5 +1,5 @@
-// What the slice engine runs. A program is the arithmetic of one reduction or norm, in scalar code that serves
-// both devices; the engine decides who reads what, and in which order partial results merge.
+// What the slice engine runs. A program is the arithmetic of one reduction or norm, in scalar code that
+// serves both devices; the engine decides who reads what, and in which order partial results merge.
 //
 // For each cell of each slice (see slice_layout.h), the engine
 //   1. calls Load, for what the cell needs besides its elements;
@@ -72,7 +72,7 @@ struct SliceProgram {
 template <class Program>
 struct SliceStreams {
   std::array<const void*, Program::kInputs> inputs;
-  void* output = nullptr;                         // may be one of the inputs; if null, nothing is written
+  void* output = nullptr;  // may be one of the inputs; if null, nothing is written
   // Each [the plan's column_sum_rows][columns], for the caller to add up. All or none may be null.
   std::array<typename Program::Acc*, Program::kColumnSums> column_sums{};
 };
@@ -84,9 +84,8 @@ struct ProgramTraits {
   int cell_words;
   int state_words;
   int column_sums;
-  bool by_column;  // the program has column parameters or sums
+  bool takes_rows;  // it needs each slice to be one run, walked along
   Writes writes;
-  Pivot pivot;
 };
 
 template <class Program, class T>
@@ -97,9 +96,8 @@ constexpr ProgramTraits TraitsOf() {
       .cell_words = std::tuple_size_v<typename Program::Cell>,
       .state_words = std::tuple_size_v<typename Program::State>,
       .column_sums = Program::kColumnSums,
-      .by_column = Program::kColumnParameters + Program::kColumnSums > 0,
+      .takes_rows = Program::kColumnParameters > 0 || Program::kPivot == Pivot::kLargest,
       .writes = Program::kWrites,
-      .pivot = Program::kPivot,
   };
 }
 

@@ -21,8 +21,8 @@ struct StoreEmpty {
   DOPPIO_INLINE void operator()(int64_t slice) const { program.Store(slice, Program::Empty()); }
 };
 
-// Runs `program` over tensors of T. Who needs to know how the work will be cut calls the back end's PlanSlices
-// and RunPlanned instead.
+// Runs `program` over tensors of T. Who needs to know how the work will be cut calls the back end's
+// PlanSlices and RunPlanned instead.
 template <class T, class Program>
 void RunSlices(BackendContext& context, const SliceLayout& layout, const Program& program,
                const SliceStreams<Program>& streams) {

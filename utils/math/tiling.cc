@@ -91,7 +91,8 @@ void Tiling::NumberPieces(const SliceLayout& layout) {
   }
 }
 
-SmallVector<Tiling::BoxAxis, 6> Tiling::Box(const SliceLayout& layout, const Piece& piece, int64_t pitch) const {
+SmallVector<Tiling::BoxAxis, 6> Tiling::Box(const SliceLayout& layout, const Piece& piece,
+                                            int64_t pitch) const {
   SmallVector<BoxAxis, 6> box;
   for (int index = 0; index < whole_axes_; ++index) {
     const auto [size, stride, role] = layout.axes[index];

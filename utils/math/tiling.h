@@ -1,8 +1,8 @@
 // Cuts a SliceLayout into pieces that fit a cache or shared memory. Both devices work piece by piece.
 //
-// A *tile* is a run of neighbouring slices, and a *chunk* one share of each of them. A *piece* is one chunk of
-// one tile: a box that holds the inner axes whole, part of one kept axis (the *cut*) and part of one reduced
-// axis (the *split*). In memory it is `rows` contiguous runs, `pitch` apart.
+// A *tile* is a run of neighbouring slices, and a *chunk* one share of each of them. A *piece* is one chunk
+// of one tile: a box that holds the inner axes whole, part of one kept axis (the *cut*) and part of one
+// reduced axis (the *split*). In memory it is `rows` contiguous runs, `pitch` apart.
 //
 //   row-wise     [K, S]     several whole rows, or part of one long row
 //   column-wise  [R, K]     a strip of columns, some rows deep

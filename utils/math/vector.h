@@ -4,8 +4,8 @@
 
 namespace doppio::math {
 
-// Statistics or parameters as a kernel sees them: they act as Acc, and are stored as Acc or, if that is float,
-// as either half type. They are few beside the data, so one kernel serves all with a branch.
+// Statistics or parameters as a kernel sees them: they act as Acc, and are stored as Acc or, if that is
+// float, as either half type. They are few beside the data, so one kernel serves all with a branch.
 template <class Acc>
 class Vector {
  public:

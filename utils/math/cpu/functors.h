@@ -1,4 +1,5 @@
-// The CPU's half of math/functors.h. Only the innermost loop is a template; what surrounds it is compiled once.
+// The CPU's half of math/functors.h. Only the innermost loop is a template; what surrounds it is compiled
+// once.
 #pragma once
 
 #include <cstring>
@@ -19,8 +20,8 @@ void ForEach(CPUContext& context, int64_t count, const Functor& functor) {
 }
 
 template <class Functor>
-void GatherRows(CPUContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row, const void* x,
-                void* y) {
+void GatherRows(CPUContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row,
+                const void* x, void* y) {
   if (row_bytes == 0) return;
   context.ParallelFor(rows, CeilDiv(row_bytes, 4), [&](int64_t begin, int64_t end) {
     constexpr int64_t kBatch = 256;
@@ -46,11 +47,14 @@ struct MapLoops {
     for (int64_t i = 0; i < count; ++i) y[i] = functor(static_cast<const Ins*>(x[kIndex])[i]...);
   }
 
-  [[gnu::flatten]] static void Baseline(const MapBlock& block) { Loop(block, std::index_sequence_for<Ins...>()); }
+  [[gnu::flatten]] static void Baseline(const MapBlock& block) {
+    Loop(block, std::index_sequence_for<Ins...>());
+  }
 
 #ifdef __x86_64__
   [[gnu::flatten, gnu::target("avx2,fma")]] static void Avx2(const MapBlock& block) { Baseline(block); }
-  [[gnu::flatten, gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] static void Avx512(const MapBlock& block) {
+  [[gnu::flatten, gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] static void Avx512(
+      const MapBlock& block) {
     Baseline(block);
   }
   static constexpr MapLoopSet kAll = {Baseline, Avx2, Avx512};
@@ -61,8 +65,8 @@ struct MapLoops {
 
 template <class Functor, class Out, class... Ins>
 void Map(CPUContext& context, const Functor& functor, Span<Out> y, Span<const Ins>... x) {
-  RunMap(context, BroadcastLayout(y.dims, {x.dims...}), MapLoops<Functor, Wide<Out>, Wide<Ins>...>::kAll, &functor,
-         {y.data, kTypeOf<Out>}, {ConstData{x.data, kTypeOf<Ins>}...});
+  RunMap(context, BroadcastLayout(y.dims, {x.dims...}), MapLoops<Functor, Wide<Out>, Wide<Ins>...>::kAll,
+         &functor, {y.data, kTypeOf<Out>}, {ConstData{x.data, kTypeOf<Ins>}...});
 }
 
 }  // namespace doppio::math

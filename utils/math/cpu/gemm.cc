@@ -14,7 +14,8 @@ using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajo
 template <class Matrix>
 using View = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
 
-// Threads take strips of c along its longer side, which unlike Eigen's own threading also serves a single row.
+// Threads take strips of c along its longer side, which unlike Eigen's own threading also serves a single
+// row.
 template <class T>
 void Multiply(CPUContext& context, const GemmShape& shape, const T* a, const T* b, const T* bias, T* c) {
   const auto stored = [](const T* data, bool transposed, int64_t rows, int64_t columns, int64_t stride) {
@@ -24,13 +25,16 @@ void Multiply(CPUContext& context, const GemmShape& shape, const T* a, const T* 
   constexpr int64_t kProductsPerElementCost = 8;
   const bool by_rows = shape.m > shape.n;
   const int64_t length = by_rows ? shape.m : shape.n;
-  const int64_t cost = kStrip * shape.k * std::max<int64_t>(std::min(shape.m, shape.n) / kProductsPerElementCost, 1);
+  const int64_t cost =
+      kStrip * shape.k * std::max<int64_t>(std::min(shape.m, shape.n) / kProductsPerElementCost, 1);
   context.ParallelFor(CeilDiv(length, kStrip), cost, [&](int64_t begin, int64_t end) {
     const int64_t size = std::min(end * kStrip, length) - begin * kStrip;
     const auto [row, m] = by_rows ? std::pair(begin * kStrip, size) : std::pair(int64_t{0}, shape.m);
     const auto [column, n] = by_rows ? std::pair(int64_t{0}, shape.n) : std::pair(begin * kStrip, size);
-    const auto left = stored(a + row * (shape.a.transposed ? 1 : shape.a_stride()), shape.a.transposed, m, shape.k, shape.a_stride());
-    const auto right = stored(b + column * (shape.b.transposed ? shape.b_stride() : 1), shape.b.transposed, shape.k, n, shape.b_stride());
+    const auto left = stored(a + row * (shape.a.transposed ? 1 : shape.a_stride()), shape.a.transposed, m,
+                             shape.k, shape.a_stride());
+    const auto right = stored(b + column * (shape.b.transposed ? shape.b_stride() : 1), shape.b.transposed,
+                              shape.k, n, shape.b_stride());
     View<RowMajor<T>> result(c + row * shape.c_stride() + column, m, n, shape.c_stride());
     for (int64_t i = 0; i < m; ++i) {
       T* line = result.data() + i * shape.c_stride();
@@ -49,11 +53,13 @@ void Multiply(CPUContext& context, const GemmShape& shape, const T* a, const T* 
 }
 
 // CPUs have no half-type products to speak of, so this widens whole matrices.
-void MultiplyHalves(CPUContext& context, const GemmShape& shape, ConstData a, ConstData b, ConstData bias, Data c) {
+void MultiplyHalves(CPUContext& context, const GemmShape& shape, ConstData a, ConstData b, ConstData bias,
+                    Data c) {
   const auto widen = [](ConstData from, bool transposed, int64_t rows, int64_t columns, int64_t stride) {
     if (transposed) std::swap(rows, columns);
     std::vector<float> wide(rows * columns);
-    for (int64_t row = 0; row < rows; ++row) Widen(Advance(from, row * stride), columns, wide.data() + row * columns);
+    for (int64_t row = 0; row < rows; ++row)
+      Widen(Advance(from, row * stride), columns, wide.data() + row * columns);
     return wide;
   };
   const auto left = widen(a, shape.a.transposed, shape.m, shape.k, shape.a_stride());
@@ -62,7 +68,8 @@ void MultiplyHalves(CPUContext& context, const GemmShape& shape, ConstData a, Co
   std::vector<float> result(shape.m * shape.n);
   const GemmShape dense{shape.m, shape.n, shape.k, 1, {shape.a.transposed}, {shape.b.transposed}};
   Multiply(context, dense, left.data(), right.data(), shift.empty() ? nullptr : shift.data(), result.data());
-  for (int64_t row = 0; row < shape.m; ++row) Narrow(&result[row * shape.n], shape.n, Advance(c, row * shape.c_stride()));
+  for (int64_t row = 0; row < shape.m; ++row)
+    Narrow(&result[row * shape.n], shape.n, Advance(c, row * shape.c_stride()));
 }
 
 }  // namespace

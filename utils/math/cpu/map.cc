@@ -37,7 +37,8 @@ class MapBlocks {
   void Run(int64_t begin, int64_t end, MapLoopSet::value_type loop, const void* functor, Data y,
            ArrayRef<ConstData> x) const {
     alignas(64) uint64_t buffers[kMaxInputs + 1][kBlock];
-    std::array<std::pair<int64_t, int64_t>, kMaxInputs> buffered{};  // the offset and extent that each buffer holds
+    std::array<std::pair<int64_t, int64_t>, kMaxInputs>
+        buffered{};  // the offset and extent that each buffer holds
     const void* inputs[kMaxInputs];
     for (int64_t block = begin; block < end; ++block) {
       const Offsets offsets = blocks_(block);
@@ -86,7 +87,8 @@ class MapBlocks {
     if (axis == 0) {
       T value;
       std::memcpy(&value, from, sizeof(T));
-      stride == 0 ? static_cast<void>(std::fill_n(to, size, value)) : static_cast<void>(std::memcpy(to, from, size * sizeof(T)));
+      stride == 0 ? static_cast<void>(std::fill_n(to, size, value))
+                  : static_cast<void>(std::memcpy(to, from, size * sizeof(T)));
       return;
     }
     const int64_t next_size = layout_.axes[axis - 1].size;
@@ -104,13 +106,14 @@ class MapBlocks {
 
 }  // namespace
 
-void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor, Data y,
-            ArrayRef<ConstData> x) {
+void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
+            Data y, ArrayRef<ConstData> x) {
   Enforce(x.size() <= kMaxInputs, "Map takes at most {} inputs", kMaxInputs);
   if (layout.elements() == 0) return;
   const MapBlocks blocks(layout, kBlock);
-  context.ParallelFor(blocks.count(), blocks.block_size(),
-                      [&](int64_t begin, int64_t end) { blocks.Run(begin, end, loops[kSimdLevel], functor, y, x); });
+  context.ParallelFor(blocks.count(), blocks.block_size(), [&](int64_t begin, int64_t end) {
+    blocks.Run(begin, end, loops[kSimdLevel], functor, y, x);
+  });
 }
 
 void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y) {

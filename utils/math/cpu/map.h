@@ -20,8 +20,8 @@ struct MapBlock {
 using MapLoopSet = std::array<void (*)(const MapBlock&), 3>;
 
 // Cuts the job into blocks, spelling out broadcast inputs and converting half types on the way.
-void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor, Data y,
-            ArrayRef<ConstData> x);
+void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
+            Data y, ArrayRef<ConstData> x);
 
 // Copies the listed rows of x to consecutive rows of y, and skips negative ones.
 void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y);

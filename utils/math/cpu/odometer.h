@@ -23,7 +23,8 @@ template <class Body>
   int64_t first = 0;
   int64_t second = 0;
   while (true) {
-    for (int64_t i = 0; i < inner.extent; ++i) body(first + i * inner.first_stride, second + i * inner.second_stride);
+    for (int64_t i = 0; i < inner.extent; ++i)
+      body(first + i * inner.first_stride, second + i * inner.second_stride);
     size_t axis = 1;
     for (; axis < axes.size() && counts[axis] + 1 == axes[axis].extent; ++axis) {
       first -= counts[axis] * axes[axis].first_stride;

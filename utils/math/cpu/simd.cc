@@ -13,7 +13,8 @@ void WidenAs(const void* from, int64_t count, float* to) {
   if constexpr (kSimdLevel > 0) {
     using Floats = Eigen::internal::packet_traits<float>::type;
     for (constexpr int kLanes = kSimdBytes / sizeof(float); i + kLanes <= count; i += kLanes) {
-      Eigen::internal::pstoreu(to + i, Eigen::internal::pcast<Packet, Floats>(Eigen::internal::ploadu<Packet>(narrow + i)));
+      Eigen::internal::pstoreu(
+          to + i, Eigen::internal::pcast<Packet, Floats>(Eigen::internal::ploadu<Packet>(narrow + i)));
     }
   }
   for (; i < count; ++i) to[i] = static_cast<float>(narrow[i]);
@@ -27,7 +28,8 @@ void NarrowAs(const float* from, int64_t count, void* to) {
   if constexpr (kSimdLevel > 0) {
     using Floats = Eigen::internal::packet_traits<float>::type;
     for (constexpr int kLanes = kSimdBytes / sizeof(float); i + kLanes <= count; i += kLanes) {
-      Eigen::internal::pstoreu(narrow + i, Eigen::internal::pcast<Floats, Packet>(Eigen::internal::ploadu<Floats>(from + i)));
+      Eigen::internal::pstoreu(
+          narrow + i, Eigen::internal::pcast<Floats, Packet>(Eigen::internal::ploadu<Floats>(from + i)));
     }
   }
   for (; i < count; ++i) narrow[i] = Eigen16(from[i]);

@@ -48,7 +48,7 @@ class SliceLoops {
 
   // Merges the piece into the States of its cells.
   void Reduce(const Source& source, int cells, State* states) const {
-    if constexpr (Program::kColumnParameters == 0 && Program::kPivot != Pivot::kLargest) {
+    if constexpr (!TraitsOf<Program, Acc>().takes_rows) {
       if (loops_.lanes == PieceLoops::Lanes::kOverCells) return ReduceOverCells(source, cells, states);
       if (loops_.lanes == PieceLoops::Lanes::kAcrossColumns) {
         return ForEachStrip([&](const Strip& strip) { ReduceStrip(source, strip, states); });
@@ -58,14 +58,15 @@ class SliceLoops {
     ForEachPoint(loops_.runs, [&](int64_t offset, int64_t cell) {
       for (int start = 0; start < loops_.run; start += kStretch) {
         const Source from = Advance(source, offset + start, start);
-        states[cell] = Program::Merge(states[cell], ReduceRun(from, std::min(kStretch, loops_.run - start), cells_[cell]));
+        states[cell] = Program::Merge(states[cell],
+                                      ReduceRun(from, std::min(kStretch, loops_.run - start), cells_[cell]));
       }
     });
   }
 
   template <class Coefficients>
   void Apply(const Source& source, const Coefficients* coefficients, Acc* y) const {
-    if constexpr (Program::kColumnParameters == 0 && Program::kPivot != Pivot::kLargest) {
+    if constexpr (!TraitsOf<Program, Acc>().takes_rows) {
       if (loops_.lanes == PieceLoops::Lanes::kAcrossColumns) {
         return ForEachStrip([&](const Strip& strip) { ApplyStrip(source, strip, coefficients, y); });
       }
@@ -149,7 +150,8 @@ class SliceLoops {
 #pragma GCC unroll 0
     for (int lane = 0; lane < kNarrow; ++lane) {
       Words words = term(lane);
-      for (size_t word = 0; word < words.size(); ++word) words[word] = lane < done ? words[word] : identity[word];
+      for (size_t word = 0; word < words.size(); ++word)
+        words[word] = lane < done ? words[word] : identity[word];
       narrow.Set(lane, words);
     }
     if (count - done >= 2 * kWide) {
@@ -195,8 +197,8 @@ class SliceLoops {
         const int rows = std::clamp(folded_rows - row, 1, kStretch);
         const int width = loops_.width * (row < folded_rows ? loops_.fold : loops_.rows % loops_.fold);
         for (int column = 0; column < width; column += kStrip) {
-          body(Strip{offset + row * stride + column, stride, rows, std::min(kStrip, width - column), first_cell,
-                     &loops_.cell_of_column[column]});
+          body(Strip{offset + row * stride + column, stride, rows, std::min(kStrip, width - column),
+                     first_cell, &loops_.cell_of_column[column]});
         }
         row += rows;
       }
@@ -218,7 +220,8 @@ class SliceLoops {
       for (int i = 0; i < width; ++i) {
         Terms sum = terms[i];
 #pragma GCC unroll 4
-        for (int down = 0; down < kRows; ++down) Accumulate(program, cells[i], pivots[i], Read(from, down * stride + i), sum);
+        for (int down = 0; down < kRows; ++down)
+          Accumulate(program, cells[i], pivots[i], Read(from, down * stride + i), sum);
         terms.Set(i, sum);
       }
     };
@@ -231,7 +234,8 @@ class SliceLoops {
     if (loops_.columns_are_cells) {
       states += strip.cells[0];
 #pragma GCC ivdep
-      for (int i = 0; i < width; ++i) states[i] = Program::Merge(states[i], Program::Close(terms[i], pivots[i], count));
+      for (int i = 0; i < width; ++i)
+        states[i] = Program::Merge(states[i], Program::Close(terms[i], pivots[i], count));
       return;
     }
     for (int i = 0; i < width; ++i) {
@@ -241,7 +245,8 @@ class SliceLoops {
   }
 
   template <class Coefficients>
-  [[gnu::noinline]] void ApplyStrip(const Source& source, const Strip& strip, const Coefficients* coefficients, Acc* y) const {
+  [[gnu::noinline]] void ApplyStrip(const Source& source, const Strip& strip,
+                                    const Coefficients* coefficients, Acc* y) const {
     const Program program = program_;
     const int width = strip.width;
     LanesOf<Coefficients, kStrip> columns;
@@ -280,11 +285,13 @@ class SliceLoops {
         const Source from = Advance(source, offset, 0);
         if (count == 0) {
           terms.Fill(lanes, NoTerms<Program>());
-          for (int lane = 0; lane < lanes; ++lane) pivots[lane] = Program::kPivot == Pivot::kFirst ? from[0][offsets[lane]] : 0;
+          for (int lane = 0; lane < lanes; ++lane)
+            pivots[lane] = Program::kPivot == Pivot::kFirst ? from[0][offsets[lane]] : 0;
         }
 #pragma GCC ivdep
         for (int lane = 0; lane < lanes; ++lane) {
-          terms.Set(lane, Combine(terms[lane], program.Term(cells[lane], pivots[lane], Read(from, offsets[lane]))));
+          terms.Set(lane,
+                    Combine(terms[lane], program.Term(cells[lane], pivots[lane], Read(from, offsets[lane]))));
         }
         if (++count == kStretch) close();
       });

@@ -3,9 +3,9 @@
 namespace doppio::math {
 namespace {
 
-constexpr int kShortRun = 16;   // below this, a run does not fill the lanes
-constexpr int kLongRun = 128;   // from this on, closing each run costs little
-constexpr int kFewRows = 4;     // below this, closing each column costs too much
+constexpr int kShortRun = 16;  // below this, a run does not fill the lanes
+constexpr int kLongRun = 128;  // from this on, closing each run costs little
+constexpr int kFewRows = 4;    // below this, closing each column costs too much
 constexpr int kFoldedRow = 256;
 
 }  // namespace
@@ -13,7 +13,7 @@ constexpr int kFoldedRow = 256;
 CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, const ProgramTraits& program) {
   // Long runs go in pieces that stay in the L1 cache for a second pass. Columns need depth more than that.
   const bool long_runs = !layout.axes.empty() && layout.axes[0].role == SliceLayout::Role::kReduced &&
-                         (layout.axes[0].size >= kLongRun || program.by_column);
+                         (layout.axes[0].size >= kLongRun || program.takes_rows);
   const int64_t capacity = long_runs ? 4096 : CpuSlicePlan::kCapacity;
   const TileLimits limits = {.capacity = capacity,
                              .cell_cost = capacity / CpuSlicePlan::kMaxCells,
@@ -52,7 +52,7 @@ void PieceLoops::Update(const CpuSlicePlan& plan, const Piece& piece, int64_t pi
   run = has_runs ? static_cast<int>(axes[0].extent) : 1;
   runs.assign(axes.begin() + (has_runs ? 1 : 0), axes.end());
 
-  if (!plan.program.by_column && plan.program.pivot != Pivot::kLargest && run < kLongRun) {
+  if (!plan.program.takes_rows && run < kLongRun) {
     if (TryColumns(axes)) {
       lanes = Lanes::kAcrossColumns;
       return;
@@ -83,7 +83,8 @@ bool PieceLoops::TryColumns(const PairedAxes& axes) {
                         return axis.second_stride == 0;
                       });
   columns.push_back({fold, width, 0});
-  ForEachPoint(columns, [&](int64_t column, int64_t cell) { cell_of_column[column] = static_cast<int16_t>(cell); });
+  ForEachPoint(columns,
+               [&](int64_t column, int64_t cell) { cell_of_column[column] = static_cast<int16_t>(cell); });
   return true;
 }
 

@@ -1,5 +1,5 @@
-// The CPU's slice engine. A thread takes a tile, reduces its chunks, and then writes them backwards, while they
-// are still in its cache. Half types are converted a piece at a time, so the loops see only float.
+// The CPU's slice engine. A thread takes a tile, reduces its chunks, and then writes them backwards, while
+// they are still in its cache. Half types are converted a piece at a time, so the loops see only float.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,8 @@ class SliceWorker {
   using States = std::array<State, CpuSlicePlan::kMaxCells>;
 
   // `shift` and `part` say which tiles and which chunks are this thread's.
-  SliceWorker(const CpuSlicePlan& plan, const Program& program, const SliceStreams<Program>& streams, int shift, int part)
+  SliceWorker(const CpuSlicePlan& plan, const Program& program, const SliceStreams<Program>& streams,
+              int shift, int part)
       : plan_(plan),
         program_(program),
         streams_(streams),
@@ -45,11 +46,14 @@ class SliceWorker {
     }
     if (!stores) return;
     const Program program = program_;
-    for (int slice = 0; slice < piece.slices; ++slice) program.Store(piece.first_slice + slice, totals[slice]);
+    for (int slice = 0; slice < piece.slices; ++slice)
+      program.Store(piece.first_slice + slice, totals[slice]);
   }
 
  private:
-  static int Share(int count, int index, int shares) { return static_cast<int>(int64_t{count} * index / shares); }
+  static int Share(int count, int index, int shares) {
+    return static_cast<int>(int64_t{count} * index / shares);
+  }
 
   bool converts() const { return IsHalf(plan_.program.dtype); }
 
@@ -61,7 +65,8 @@ class SliceWorker {
       const int middle = begin + (end - begin) / 2;
       const int slices = ReduceChunks(tile, begin, middle, totals);
       ReduceChunks(tile, middle, end, others.data());
-      for (int slice = 0; slice < slices; ++slice) totals[slice] = Program::Merge(totals[slice], others[slice]);
+      for (int slice = 0; slice < slices; ++slice)
+        totals[slice] = Program::Merge(totals[slice], others[slice]);
       return slices;
     }
     Piece piece{};
@@ -69,22 +74,31 @@ class SliceWorker {
       piece = plan_.tiling.Locate(tile, chunk);
       if (chunk == begin) std::fill_n(totals, piece.slices, Program::Empty());
       Stage(piece);
-      ReducePiece(piece, totals);
+      ReducePiece(piece, chunk == begin, totals);
       if constexpr (Program::kColumnSums > 0) SumColumns(piece, tile == first_tile());
       if constexpr (Program::kWrites == Writes::kWhileReading) Apply(piece, totals);
     }
     return piece.slices;
   }
 
-  void ReducePiece(const Piece& piece, State* totals) {
+  // A piece is merged as a whole, or its many small States would each be rounded to the size of the total.
+  void ReducePiece(const Piece& piece, bool first, State* totals) {
     const bool folds = plan_.layout.channels > 1;
+    const SliceLoops<Program> loops(program_, loops_, cells_.data());
     States states;
-    if (folds) std::fill_n(states.begin(), piece.cells(), Program::Empty());
-    SliceLoops<Program>(program_, loops_, cells_.data()).Reduce(source_, piece.cells(), folds ? states.data() : totals);
-    if (!folds) return;
+    const bool direct = first && !folds;
+    if (!direct) std::fill_n(states.begin(), piece.cells(), Program::Empty());
+    loops.Reduce(source_, piece.cells(), direct ? totals : states.data());
+    if (direct) return;
+    if (!folds) {
+      for (int slice = 0; slice < piece.slices; ++slice)
+        totals[slice] = Program::Merge(totals[slice], states[slice]);
+      return;
+    }
     ForEachCell(piece, [&](int cell, int slice, int channel) {
-      totals[slice] = Program::Merge(totals[slice], program_.Fold(piece.layer, piece.first_slice + slice,
-                                                                  piece.first_channel + channel, cells_[cell], states[cell]));
+      totals[slice] = Program::Merge(
+          totals[slice], program_.Fold(piece.layer, piece.first_slice + slice, piece.first_channel + channel,
+                                       cells_[cell], states[cell]));
     });
   }
 
@@ -176,7 +190,8 @@ class SliceWorker {
 };
 
 template <class Program>
-void RunWorkers(CPUContext& context, const CpuSlicePlan& plan, const Program& program, const SliceStreams<Program>& streams) {
+void RunWorkers(CPUContext& context, const CpuSlicePlan& plan, const Program& program,
+                const SliceStreams<Program>& streams) {
   using Worker = SliceWorker<Program>;
   using State = typename Program::State;
   const auto on_each_thread = [&](int threads, const auto& body) {
@@ -204,7 +219,8 @@ void RunWorkers(CPUContext& context, const CpuSlicePlan& plan, const Program& pr
     Worker worker(plan, program, streams, 0, part);
     typename Worker::States local;  // apart from the other threads' cache lines
     for (int tile = 0; tile < plan.tiling.tiles(); ++tile) {
-      std::copy_n(local.begin(), worker.Reduce(tile, local.data()), &totals[part * slices + first_slice(tile)]);
+      std::copy_n(local.begin(), worker.Reduce(tile, local.data()),
+                  &totals[part * slices + first_slice(tile)]);
     }
   });
   for (int64_t index = slices; index < plan.parts * slices; ++index) {
@@ -212,12 +228,14 @@ void RunWorkers(CPUContext& context, const CpuSlicePlan& plan, const Program& pr
   }
   on_each_thread(Program::kWrites == Writes::kAfterReducing ? plan.parts : 1, [&](int part) {
     Worker worker(plan, program, streams, 0, part);
-    for (int tile = plan.tiling.tiles() - 1; tile >= 0; --tile) worker.Finish(tile, &totals[first_slice(tile)], part == 0);
+    for (int tile = plan.tiling.tiles() - 1; tile >= 0; --tile)
+      worker.Finish(tile, &totals[first_slice(tile)], part == 0);
   });
 }
 
 template <class T, class Program>
-void RunPlanned(CPUContext& context, const CpuSlicePlan& plan, const Program& program, const SliceStreams<Program>& streams) {
+void RunPlanned(CPUContext& context, const CpuSlicePlan& plan, const Program& program,
+                const SliceStreams<Program>& streams) {
   RunWorkers(context, plan, program, streams);
 }
 

@@ -64,14 +64,16 @@ TilePlan::TilePlan(Permutation permutation) : element_bytes(permutation.element_
     const size_t index = place == axes.size() || grow_rows ? place : x_order[place];
     // A narrow tile makes up for it in length.
     const int64_t other_count = other.count > 1 ? other.count : axes[grow_rows ? x_order[0] : 0].size;
-    const int64_t room = std::min<int64_t>(std::max(square, capacity / std::max<int64_t>(other_count, 1) / 2), kMaxSide / 2);
+    const int64_t room =
+        std::min<int64_t>(std::max(square, capacity / std::max<int64_t>(other_count, 1) / 2), kMaxSide / 2);
     if (index == axes.size() || extents[index] != 0 || room / side.count < 2) {
       side.closed = true;
       continue;
     }
     const Permutation::Axis& axis = axes[index];
     extents[index] = axis.size <= 2 * room / side.count ? axis.size : EvenPiece(axis.size, room / side.count);
-    if (extents[index] < axis.size) extents[index] = std::min(RoundUp(extents[index], side.count == 1 ? 8 : 1), axis.size);
+    if (extents[index] < axis.size)
+      extents[index] = std::min(RoundUp(extents[index], side.count == 1 ? 8 : 1), axis.size);
     for (int64_t i = side.count; i < side.count * extents[index]; ++i) {
       side.offsets[i] = side.offsets[i - side.count] + (grow_rows ? axis.x_stride : axis.y_stride);
     }
@@ -109,11 +111,13 @@ void ByBlocks(const TilePlan& plan, const char* x, char* y) {
       const int i = std::min(i_next, rows - kSide);
       Eigen::internal::PacketBlock<Packet, kSide> block;
       for (int k = 0; k < kSide; ++k) {
-        block.packet[k] = Eigen::internal::ploadu<Packet>(reinterpret_cast<const Scalar*>(x + plan.rows.offsets[i + k]) + j);
+        block.packet[k] = Eigen::internal::ploadu<Packet>(
+            reinterpret_cast<const Scalar*>(x + plan.rows.offsets[i + k]) + j);
       }
       Eigen::internal::ptranspose(block);
       for (int k = 0; k < kSide; ++k) {
-        Eigen::internal::pstoreu(reinterpret_cast<Scalar*>(y + plan.columns.offsets[j + k]) + i, block.packet[k]);
+        Eigen::internal::pstoreu(reinterpret_cast<Scalar*>(y + plan.columns.offsets[j + k]) + i,
+                                 block.packet[k]);
       }
     }
   }
@@ -130,7 +134,8 @@ void ByWeaving(const TilePlan& plan, const char* x, char* y) {
   T* to = reinterpret_cast<T*>(y);
 #pragma GCC ivdep
   for (int64_t i = 0; i < length; ++i) {
-    for (int k = 0; k < kFew; ++k) to[kWeave ? i * kFew + k : starts[k] + i] = from[kWeave ? starts[k] + i : i * kFew + k];
+    for (int k = 0; k < kFew; ++k)
+      to[kWeave ? i * kFew + k : starts[k] + i] = from[kWeave ? starts[k] + i : i * kFew + k];
   }
 }
 
@@ -199,7 +204,8 @@ TileKernel ChooseKernel(const TilePlan& plan) {
 void TransposeTiles(CPUContext& context, const Permutation& permutation, const void* x, void* y) {
   const TilePlan plan(permutation);
   const TileKernel kernel = ChooseKernel(plan);
-  const int64_t cost = plan.rows.count * plan.columns.count * plan.repeats.extent * CeilDiv(plan.element_bytes, 4);
+  const int64_t cost =
+      plan.rows.count * plan.columns.count * plan.repeats.extent * CeilDiv(plan.element_bytes, 4);
   context.ParallelFor(plan.tiles.count(), cost, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const auto offsets = plan.tiles(tile);

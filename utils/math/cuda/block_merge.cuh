@@ -1,5 +1,5 @@
-// Merges partial States within a warp, a block, a cluster or the grid. The order depends on the plan alone, never
-// on timing, so results repeat to the bit.
+// Merges partial States within a warp, a block, a cluster or the grid. The order depends on the plan alone,
+// never on timing, so results repeat to the bit.
 #pragma once
 
 #include <cub/block/block_reduce.cuh>
@@ -15,16 +15,16 @@ struct MergeStates {
   __device__ State operator()(const State& a, const State& b) const { return Program::Merge(a, b); }
 };
 
-// Merges over each group of `lanes` threads, a power of two up to a warp. The group's first thread gets the
-// result. The whole warp must call.
+// Merges the threads of a warp whose numbers differ only in the bits of `mask`, which are neighbours. The
+// first of them gets the result. The whole warp must call.
 template <class Program, class State = typename Program::State>
-__device__ inline State MergeLanes(State state, int lanes) {
-  if (lanes == kWarp) {
+__device__ inline State MergeLanes(State state, int mask) {
+  if (mask == kWarp - 1) {
     typename cub::WarpReduce<State>::TempStorage unused;  // a full warp shuffles
     return cub::WarpReduce<State>(unused).Reduce(state, MergeStates<Program>{});
   }
 #pragma unroll 1
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+  for (int distance = mask & -mask; distance & mask; distance *= 2) {
     state = Program::Merge(state, cub::ShuffleDown<kWarp>(state, distance, kWarp - 1, ~0U));
   }
   return state;
@@ -44,16 +44,18 @@ __device__ inline void MergeParts(int parts, int items, const Load& load, const 
   if (items == 1 && parts > 2 * kWarp) {
     using BlockReduce = cub::BlockReduce<State, kThreads>;
     __shared__ typename BlockReduce::TempStorage storage;
-    const State state = BlockReduce(storage).Reduce(merge_from(threadIdx.x, kThreads, 0), MergeStates<Program>{});
+    const State state =
+        BlockReduce(storage).Reduce(merge_from(threadIdx.x, kThreads, 0), MergeStates<Program>{});
     if (threadIdx.x == 0) store(0, state);
   } else {
-    int shift = 0;  // 1 << shift lanes to an item
-    while ((2 << shift) <= min(parts, kWarp) && (items << (shift + 1)) <= kThreads) ++shift;
-    const int lane = threadIdx.x & ((1 << shift) - 1);
+    // As many lanes to an item as there are parts, and threads for.
+    const int shift = max(min(min(31 - __clz(parts), 5), __clz(items - 1) - __clz(kThreads - 1)), 0);
+    const int mask = (1 << shift) - 1;
+    const int lane = threadIdx.x & mask;
 #pragma unroll 1
-    for (int base = 0; base < items; base += kThreads >> shift) {
-      const int item = base + (threadIdx.x >> shift);
-      const State state = MergeLanes<Program>(merge_from(item < items ? lane : parts, 1 << shift, item), 1 << shift);
+    for (int thread = threadIdx.x; (thread & -kWarp) >> shift < items; thread += kThreads) {
+      const int item = thread >> shift;
+      const State state = MergeLanes<Program>(merge_from(item < items ? lane : parts, mask + 1, item), mask);
       if (lane == 0 && item < items) store(item, state);
     }
   }
@@ -69,7 +71,8 @@ __device__ inline State LoadPublished(const State* from) {
   return state;
 }
 
-// Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at 0.
+// Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at
+// 0.
 __device__ inline bool ArriveLast(unsigned* counter, int blocks) {
   __syncthreads();
   bool last = false;
@@ -96,7 +99,8 @@ __device__ inline void AwaitWriters(unsigned* counter, bool writes, int writers,
   __syncthreads();
 }
 
-// A cluster's barrier, in two halves, and another block's shared memory. Only plans for sm_90 and later get here.
+// A cluster's barrier, in two halves, and another block's shared memory. Only plans for sm_90 and later get
+// here.
 #if __CUDA_ARCH__ >= 900
 __device__ inline void ClusterArrive() { __cluster_barrier_arrive(); }
 __device__ inline void ClusterWait() { __cluster_barrier_wait(); }

@@ -19,15 +19,16 @@ struct CopyMatrixWord {
 
   __device__ void operator()(int64_t index) const {
     const auto [row, column] = row_words.DivMod(index);
-    reinterpret_cast<Word*>(y + row * y_pitch)[column] = reinterpret_cast<const Word*>(x + row * x_pitch)[column];
+    reinterpret_cast<Word*>(y + row * y_pitch)[column] =
+        reinterpret_cast<const Word*>(x + row * x_pitch)[column];
   }
 };
 
 // With null scratch, only says how much it needs.
 size_t SelectWithCub(CUDAContext& context, void* scratch, size_t bytes, int64_t count, const bool* mask,
                      int64_t* indices, int64_t* selected) {
-  CheckCuda(cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<int64_t>(0), mask, indices, selected,
-                                       count, context.stream()));
+  CheckCuda(cub::DeviceSelect::Flagged(scratch, bytes, thrust::counting_iterator<int64_t>(0), mask, indices,
+                                       selected, count, context.stream()));
   return bytes;
 }
 
@@ -37,7 +38,8 @@ template <class Context>
 void CopyMatrix(Context& context, int64_t rows, int64_t row_bytes, const void* x, int64_t x_pitch, void* y,
                 int64_t y_pitch) {
   if (row_bytes == 0) return;
-  const int64_t bits = row_bytes | x_pitch | y_pitch | reinterpret_cast<intptr_t>(x) | reinterpret_cast<intptr_t>(y);
+  const int64_t bits =
+      row_bytes | x_pitch | y_pitch | reinterpret_cast<intptr_t>(x) | reinterpret_cast<intptr_t>(y);
   DispatchBits(bits & -bits, [&]<class Word>() {
     const int64_t row_words = row_bytes / sizeof(Word);
     ForEach(context, rows * row_words,

@@ -15,7 +15,8 @@ namespace doppio::math {
 __device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
 template <class Functor>
-__global__ void __launch_bounds__(kThreads) ForEachKernel(int64_t count, const __grid_constant__ Functor functor) {
+__global__ void __launch_bounds__(kThreads)
+    ForEachKernel(int64_t count, const __grid_constant__ Functor functor) {
   AwaitPreviousKernel();
   if (ThreadIndex() < count) functor(ThreadIndex());
 }
@@ -25,30 +26,51 @@ void ForEach(CUDAContext& context, int64_t count, const Functor& functor) {
   Launch(context, ForEachKernel<Functor>, {CeilDiv(count, kThreads)}, count, functor);
 }
 
-// A thread fills one granule of the output, from as many rows as that takes.
+// Rows of whole granules. Each thread has several loads in flight.
+inline constexpr int kGranulesPerThread = 4;
+
+template <class Functor>
+__global__ void __launch_bounds__(kThreads)
+    GatherGranulesKernel(int64_t granules, FixedDivisor<int64_t> row_granules,
+                         const __grid_constant__ Functor source_row, const uint4* __restrict__ x,
+                         uint4* __restrict__ y) {
+  const int64_t first = int64_t{blockIdx.x} * (kThreads * kGranulesPerThread) + threadIdx.x;
+  AwaitPreviousKernel();
+  uint4 values[kGranulesPerThread];
+#pragma unroll
+  for (int i = 0; i < kGranulesPerThread; ++i) {
+    const auto [row, column] = row_granules.DivMod(std::min(first + i * kThreads, granules - 1));
+    values[i] = x[std::max<int64_t>(source_row(row), 0) * row_granules.divisor() + column];
+  }
+#pragma unroll
+  for (int i = 0; i < kGranulesPerThread; ++i) {
+    if (first + i * kThreads < granules) y[first + i * kThreads] = values[i];
+  }
+}
+
+// Other rows. A thread fills one granule of the output, from as many rows as that takes.
 template <class Word, class Functor>
 __global__ void __launch_bounds__(kThreads)
-    GatherRowsKernel(int64_t words, FixedDivisor<int64_t> row_words, const __grid_constant__ Functor source_row,
-                     const Word* __restrict__ x, Word* __restrict__ y) {
+    GatherWordsKernel(int64_t words, FixedDivisor<int64_t> row_words,
+                      const __grid_constant__ Functor source_row, const Word* __restrict__ x,
+                      Word* __restrict__ y) {
   constexpr int kWords = kPerGranule<Word>;
   const int64_t first = ThreadIndex() * kWords;
   auto [row, column] = row_words.DivMod(first);
   AwaitPreviousKernel();
   if (first >= words) return;
   const auto count = static_cast<int>(std::min<int64_t>(kWords, words - first));
-  Packet<Word, kWords> packet{};
+  Packet<Word, kWords> packet;
   const Word* from = nullptr;
-  int left = 0;  // in this row, as far as it matters
+  int row_end = 0;  // in the packet
 #pragma unroll
   for (int i = 0; i < kWords; ++i) {
-    if (left == 0 && i < count) {
-      const int64_t source = source_row(row++);
-      from = source < 0 ? nullptr : x + source * row_words.divisor() + column - i;
-      left = static_cast<int>(std::min<int64_t>(row_words.divisor() - column, count - i));
+    if (i == row_end && i < count) {
+      from = x + std::max<int64_t>(source_row(row++), 0) * row_words.divisor() + column - i;
+      row_end += static_cast<int>(std::min<int64_t>(row_words.divisor() - column, kWords));
       column = 0;
     }
-    if (left > 0 && from != nullptr) packet.values[i] = from[i];
-    --left;
+    if (i < count) packet.values[i] = from[i];
   }
   if (count == kWords) return StorePacket(packet, y + first);
 #pragma unroll
@@ -58,14 +80,21 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class Functor>
-void GatherRows(CUDAContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row, const void* x,
-                void* y) {
+void GatherRows(CUDAContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row,
+                const void* x, void* y) {
   if (row_bytes == 0) return;
   DispatchBits(row_bytes & -row_bytes, [&]<class Word>() {
     const int64_t row_words = row_bytes / sizeof(Word);
-    Launch(context, GatherRowsKernel<Word, Functor>, {CeilDiv(rows * row_bytes, kThreads * kGranule)},
-           rows * row_words, FixedDivisor<int64_t>(row_words), source_row, static_cast<const Word*>(x),
-           static_cast<Word*>(y));
+    const auto launch = [&](auto kernel, int granules_per_thread) {
+      Launch(context, kernel, {CeilDiv(rows * row_bytes, kThreads * granules_per_thread * kGranule)},
+             rows * row_words, FixedDivisor<int64_t>(row_words), source_row, static_cast<const Word*>(x),
+             static_cast<Word*>(y));
+    };
+    if constexpr (sizeof(Word) == kGranule) {
+      launch(GatherGranulesKernel<Functor>, kGranulesPerThread);
+    } else {
+      launch(GatherWordsKernel<Word, Functor>, 1);
+    }
   });
 }
 
@@ -80,6 +109,7 @@ struct MapPlan {
   bool all_dense;
   bool rows_are_packets;  // so that an input which is contiguous along rows is aligned too
   bool use_packets;
+  bool by_quads;  // the first input is dense, the others are constant along rows, and rows are whole quads
 };
 
 template <class Functor, class Out, class... Ins>
@@ -121,6 +151,14 @@ class MapKernel {
     }
 #pragma unroll
     for (int packet = 0; packet < kPacketsPerThread; ++packet) {
+      if constexpr (kInputs > 1 && kPacket >= 4) {
+        if (plan.by_quads) {
+          StoreNarrow(ComputeByQuads<Ins...>(index_of(packet), std::get<0>(dense[packet]),
+                                             std::make_index_sequence<kInputs - 1>()),
+                      y + index_of(packet));
+          continue;
+        }
+      }
       const Place place = plan.all_dense ? Place{} : PlaceOf(index_of(packet));
       StoreNarrow(Compute((plan.dense[kIndex] ? Widen(std::get<kIndex>(dense[packet]))
                                               : Broadcast<Ins>(kIndex, place))...),
@@ -164,6 +202,23 @@ class MapKernel {
     return values;
   }
 
+  // The usual per-channel case, in which the compiler can see that all but one operand stay the same.
+  template <class First, class... Others, size_t... kOther>
+  __device__ std::array<Wide<Out>, kPacket> ComputeByQuads(int index, const Packet<First, kPacket>& first,
+                                                           std::index_sequence<kOther...> /*others*/) const {
+    std::array<Wide<Out>, kPacket> results;
+#pragma unroll
+    for (int quad = 0; quad < kPacket; quad += 4) {
+      const auto offsets = plan.row_offsets(plan.row.Divide(index + quad));
+      const std::tuple<Wide<Others>...> others = {
+          static_cast<const Others*>(x[kOther + 1])[offsets[kOther + 1]]...};
+#pragma unroll
+      for (int i = quad; i < quad + 4; ++i)
+        results[i] = functor(static_cast<Wide<First>>(first.values[i]), std::get<kOther>(others)...);
+    }
+    return results;
+  }
+
   __device__ std::array<Wide<Out>, kPacket> Compute(const std::array<Wide<Ins>, kPacket>&... values) const {
     std::array<Wide<Out>, kPacket> results;
 #pragma unroll
@@ -184,7 +239,8 @@ MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned
                         .row = FixedDivisor<int>(static_cast<int>(row.size)),
                         .all_dense = true,
                         .rows_are_packets = row.size % packet == 0,
-                        .use_packets = aligned && row.size >= packet};
+                        .use_packets = aligned && row.size >= packet,
+                        .by_quads = row.size % 4 == 0};
   for (size_t axis = 1; axis < layout.axes.size(); ++axis) {
     std::array<int64_t, kInputs> strides;
     std::copy_n(layout.axes[axis].strides.begin(), kInputs, strides.begin());
@@ -194,6 +250,7 @@ MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned
     plan.constant[input] = row.strides[input] == 0;
     plan.dense[input] = layout.IsDense(input, layout.axes.size());
     plan.all_dense &= plan.dense[input];
+    plan.by_quads &= input == 0 ? plan.dense[input] : plan.constant[input];
   }
   return plan;
 }

@@ -52,7 +52,8 @@ class Cublas {
   Cublas& operator=(const Cublas&) = delete;
   ~Cublas() { cublasLtDestroy(handle_); }
 
-  void Run(const Problem& problem, const void* a, const void* b, const void* bias, void* c, cudaStream_t stream) {
+  void Run(const Problem& problem, const void* a, const void* b, const void* bias, void* c,
+           cudaStream_t stream) {
     constexpr size_t kMostPlans = 4096;
     if (!plans_.contains(problem)) {
       if (plans_.size() == kMostPlans) plans_.clear();
@@ -64,13 +65,14 @@ class Cublas {
     const float one = 1;
     const double zero = 0;  // as a float too
     const void* alpha = problem.dtype == ScalarType::Double ? static_cast<const void*>(&wide_one) : &one;
-    CheckCublas(cublasLtMatmul(handle_, &plan.operation, alpha, b, &plan.b, a, &plan.a, &zero, c, &plan.c, c, &plan.c,
-                               &plan.algorithm, workspace_.get(), kWorkspaceBytes, stream));
+    CheckCublas(cublasLtMatmul(handle_, &plan.operation, alpha, b, &plan.b, a, &plan.a, &zero, c, &plan.c, c,
+                               &plan.c, &plan.algorithm, workspace_.get(), kWorkspaceBytes, stream));
   }
 
  private:
   template <class T>
-  static void Set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t name, const T& value) {
+  static void Set(cublasLtMatmulDescOpaque_t& operation, cublasLtMatmulDescAttributes_t name,
+                  const T& value) {
     CheckCublas(cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof(value)));
   }
 
@@ -91,7 +93,8 @@ class Cublas {
       if (matrix.transposed) std::swap(rows, columns);
       const auto batch = static_cast<int32_t>(shape.batch);
       CheckCublas(cublasLtMatrixLayoutInit(&layout, CudaType(problem.dtype), columns, rows, stride));
-      CheckCublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof(batch)));
+      CheckCublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
+                                                   sizeof(batch)));
       CheckCublas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
                                                    &matrix.batch_stride, sizeof(matrix.batch_stride)));
     };
@@ -106,16 +109,17 @@ class Cublas {
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    for (const auto name : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-                            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    for (const auto name :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer(name, problem.alignment);
     }
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
     CheckCublas(cublasLtMatmulAlgoGetHeuristic(handle_, &plan.operation, &plan.b, &plan.a, &plan.c, &plan.c,
                                                &preference, 1, &best, &found));
-    Enforce(found > 0, "cuBLASLt has no kernel for a {} product of {} x {} by {} x {}", problem.dtype, shape.m, shape.k,
-            shape.k, shape.n);
+    Enforce(found > 0, "cuBLASLt has no kernel for a {} product of {} x {} by {} x {}", problem.dtype,
+            shape.m, shape.k, shape.k, shape.n);
     plan.algorithm = best.algo;
     return plan;
   }

@@ -13,10 +13,17 @@ struct Grid {
   bool resident = false;  // blocks wait for each other, so all must run at once
 };
 
-// A kernel may start while the one before it still runs. It must call this before it touches global memory.
-__device__ inline void AwaitPreviousKernel() {
+// Lets the next kernel's blocks take free places, once all of this one's have said so.
+__device__ inline void AdmitNextKernel() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+// A kernel may start while the one before it still runs. It must call this before it touches global memory.
+__device__ inline void AwaitPreviousKernel(bool admits_next = true) {
+#if __CUDA_ARCH__ >= 900
+  if (admits_next) AdmitNextKernel();
   cudaGridDependencySynchronize();
 #endif
 }
@@ -47,7 +54,8 @@ void Launch(CUDAContext& context, void (*kernel)(Parameters...), const Grid& gri
                            .val = {.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1}}};
   }
   const cudaLaunchConfig_t config = {
-      dim3(grid.blocks), dim3(kThreads), static_cast<size_t>(grid.shared_bytes), context.stream(), attributes, count};
+      dim3(grid.blocks), dim3(kThreads), static_cast<size_t>(grid.shared_bytes),
+      context.stream(),  attributes,     count};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, args...));
 }
 

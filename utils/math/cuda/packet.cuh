@@ -22,10 +22,11 @@ struct alignas(std::min<size_t>(sizeof(T) * kCount, kGranule)) Packet {
 
 // An unsigned type of that many bytes, for kernels that only move elements.
 template <int kBytes>
-using Bits = std::conditional_t<
-    kBytes == 1, uint8_t,
-    std::conditional_t<kBytes == 2, uint16_t,
-                       std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>>;
+using Bits =
+    std::conditional_t<kBytes == 1, uint8_t,
+                       std::conditional_t<kBytes == 2, uint16_t,
+                                          std::conditional_t<kBytes == 4, uint32_t,
+                                                             std::conditional_t<kBytes == 8, uint2, uint4>>>>;
 
 // Calls `body.template operator()<Bits<bytes>>()`.
 template <class Body>

@@ -1,5 +1,5 @@
-// The GPU's slice engine. A block copies a piece to shared memory and does all its work there, so global memory
-// sees only wide, contiguous accesses whatever the shape, and a norm reads its input once.
+// The GPU's slice engine. A block copies a piece to shared memory and does all its work there, so global
+// memory sees only wide, contiguous accesses whatever the shape, and a norm reads its input once.
 #pragma once
 
 #include "doppio/utils/math/cuda/block_merge.cuh"
@@ -9,22 +9,33 @@
 
 namespace doppio::math {
 
-template <class Program, class T, int kPacket>
+template <class Program, class T, Access kAccess>
 class SliceBlock {
   using Acc = typename Program::Acc;
   using Cell = typename Program::Cell;
   using State = typename Program::State;
   using Values = typename Program::Values;
   static constexpr bool kHasCells = std::tuple_size_v<Cell> > 0;
+  static constexpr int kElements = kAccess == Access::kElement ? 1 : 4;  // in one access
+  static constexpr int kCells = kAccess == Access::kQuadAcross ? 4 : 1;
+  using Accessed = std::array<Values, kElements>;
+  template <class Value>
+  using PerCell = std::array<Value, kCells>;
 
  public:
-  __device__ SliceBlock(const GpuSlicePlan& plan, const Program& program, const SliceStreams<Program>& streams,
-                        BlockExchange exchange, char* shared)
+  __device__ SliceBlock(const GpuSlicePlan& plan, const Program& program,
+                        const SliceStreams<Program>& streams, BlockExchange exchange, char* shared)
       : plan_(plan), program_(program), streams_(streams), exchange_(exchange), shared_(shared) {
-    lane_ = threadIdx.x & (plan.walk.lanes - 1);
-    const auto [crew, team] = plan.walk.teams.DivMod(threadIdx.x >> (__ffs(plan.walk.lanes) - 1));
-    crew_ = crew;
-    team_ = team;
+    const CellWalk& walk = plan.walk;
+    const int lane = threadIdx.x & ((1 << walk.lane_bits) - 1);
+    const auto [crew, team] = walk.teams.DivMod(threadIdx.x >> walk.lane_bits);
+    first_cell_ = crew < walk.crews ? team * kCells : kIdle;
+    outer_first_ = walk.lanes_go_inner ? crew : lane;
+    inner_start_ = (walk.lanes_go_inner ? lane : crew) * walk.inner_stride;
+    const bool merges_crews = walk.lane_bits == 0 && walk.shuffles != 0;
+    const int share =
+        merges_crews ? threadIdx.x / kWarp : (crew << max(walk.lane_bits - 5, 0)) + lane / kWarp;
+    first_state_ = (threadIdx.x & walk.shuffles) == 0 ? share * plan.max_cells : -1;
   }
 
   __device__ void Run() {
@@ -32,45 +43,59 @@ class SliceBlock {
     const int parts = plan_.parts.divisor();
     const int chunks = plan_.tiling.chunks();
     Piece piece = plan_.tiling.Locate(first_tile, part);
-    AwaitPreviousKernel();
+    if (plan_.is_small && plan_.prefetches) StartPrefetch(piece);
+    // Blocks that last the whole kernel would be spread unevenly if they came in while the last kernel's
+    // drain.
+    AwaitPreviousKernel(plan_.is_small);
+#pragma unroll 1
     for (int tile = first_tile, round = 0;; ++round) {
       int chunk = part;
+      PerCell<State> carried;
+#pragma unroll 1
       for (;; piece = plan_.tiling.Locate(tile, chunk += parts)) {
         const bool first = chunk == part;
         const bool last = chunk + parts >= chunks;
         Stage(piece, first);
+        if constexpr (Program::kWrites == Writes::kAfterReducing) {
+          const int next = tile + plan_.tiles_at_once;
+          if (plan_.prefetches && next < plan_.tiling.tiles()) StartPrefetch(plan_.tiling.Locate(next, part));
+        }
         if constexpr (Program::kColumnSums > 0) SumColumns(piece, first_tile, round == 0);
-        Reduce(piece, first || plan_.folds);
+        Reduce(piece, first || plan_.folds, last, carried);
         if constexpr (Program::kWrites == Writes::kWhileReading) Unstage(piece);
         if (last || plan_.folds) Total(piece, first);
         if (last) break;
       }
 
       const int slot = plan_.sharing == Sharing::kResident ? 2 * first_tile + (round & 1) : tile;
+      tile += plan_.tiles_at_once;
+      const bool done = Program::kWrites != Writes::kAfterReducing || tile >= plan_.tiling.tiles();
+      if (done) AdmitNextKernel();
       const bool stores = Exchange(piece.slices, part, slot);
       if constexpr (Program::kWrites == Writes::kAfterReducing) {
         // Backwards: the last chunk is still staged, and the ones before it are the likeliest to be cached.
+#pragma unroll 1
         for (;; Stage(piece, false)) {
           Apply(piece);
           Unstage(piece);
           if (chunk == part) break;
-          piece = plan_.tiling.Locate(tile, chunk -= parts);
+          piece = plan_.tiling.Locate(tile - plan_.tiles_at_once, chunk -= parts);
         }
       }
+#pragma unroll 1
       for (int slice = threadIdx.x; stores && slice < piece.slices; slice += kThreads) {
         program_.Store(piece.first_slice + slice, results()[slice]);
       }
       if (plan_.sharing == Sharing::kCluster) ClusterWait();  // others may still be reading our totals
-
-      tile += plan_.parts.Divide(gridDim.x);
-      if (tile >= plan_.tiling.tiles()) break;
+      if (done) break;
       piece = plan_.tiling.Locate(tile, part);
-      __syncthreads();
     }
     if constexpr (Program::kColumnSums > 0) FlushColumnSums(piece, first_tile);
   }
 
  private:
+  static constexpr int kIdle = 1 << 30;  // the first cell of a thread that has none
+
   template <class Element>
   __device__ Element* At(int bytes) const {
     return reinterpret_cast<Element*>(shared_ + bytes);
@@ -78,27 +103,32 @@ class SliceBlock {
   __device__ T* buffer(int input) const { return At<T>(input * plan_.buffer_bytes); }
   __device__ State* states() const { return At<State>(plan_.states_at); }
   __device__ State* totals() const { return At<State>(plan_.totals_at); }
-  __device__ State* results() const {
-    return At<State>(plan_.sharing == Sharing::kAlone ? plan_.totals_at : plan_.merged_at);
-  }
+  __device__ State* results() const { return At<State>(plan_.results_at); }
   __device__ Cell CellAt(int cell) const {
     if constexpr (kHasCells) return At<Cell>(plan_.cells_at)[cell];
     return {};
   }
+  __device__ const T* input(int index) const { return static_cast<const T*>(streams_.inputs[index]); }
   __device__ StagedRuns<T> RunsOf(const Piece& piece) const {
-    return {piece.offset, plan_.tiling.pitch(), plan_.staged_pitch, plan_.granules, piece.rows, piece.run};
+    return {plan_.staging, plan_.tiling.pitch(), piece};
+  }
+
+  __device__ void StartPrefetch(const Piece& piece) const {
+#pragma unroll
+    for (int index = 0; index < Program::kInputs; ++index) RunsOf(piece).StartPrefetch(input(index));
   }
 
   // Every step that reads the buffers ends on a barrier, so this one need not begin with one.
   __device__ void Stage(const Piece& piece, bool first) const {
 #pragma unroll
-    for (int input = 0; input < Program::kInputs; ++input) {
-      RunsOf(piece).StartLoad(static_cast<const T*>(streams_.inputs[input]), buffer(input));
-    }
+    for (int index = 0; index < Program::kInputs; ++index)
+      RunsOf(piece).StartLoad(input(index), buffer(index));
     if constexpr (kHasCells) {
+#pragma unroll 1
       for (int cell = threadIdx.x; (first || plan_.folds) && cell < piece.cells(); cell += kThreads) {
         const auto [slice, channel] = plan_.piece_channels.DivMod(cell);
-        At<Cell>(plan_.cells_at)[cell] = program_.Load(piece.first_slice + slice, piece.first_channel + channel);
+        At<Cell>(plan_.cells_at)[cell] =
+            program_.Load(piece.first_slice + slice, piece.first_channel + channel);
       }
     }
     AwaitGranules();
@@ -109,77 +139,75 @@ class SliceBlock {
     __syncthreads();
   }
 
-  // This thread's share of one cell.
+  // What this thread's loops come to in one piece.
   struct Path {
-    int base;
-    int outer_first, outer_step, outer_count;
-    int inner_first, inner_step, inner_count;
-
-    __device__ bool empty() const { return outer_first >= outer_count || inner_first >= inner_count; }
+    int skew;
+    int outer_count;
+    int inner_end;  // as an offset
+    int64_t first_column;
   };
 
-  __device__ Path PathThrough(const Piece& piece, int cell) const {
+  __device__ Path PathThrough(const Piece& piece) const {
     const CellWalk& walk = plan_.walk;
     const int depth = piece.depth >> walk.split_shift;
-    const bool swap = !walk.lanes_go_inner;
-    return {
-        .base = RunsOf(piece).skew() + plan_.cell_offsets(cell)[0],
-        .outer_first = swap ? lane_ : crew_,
-        .outer_step = swap ? walk.lanes : walk.crews,
-        .outer_count = walk.split == CellWalk::Split::kOuter ? depth * walk.outer_per_depth : walk.outer.count(),
-        .inner_first = swap ? crew_ : lane_,
-        .inner_step = swap ? walk.crews : walk.lanes,
-        .inner_count = walk.split == CellWalk::Split::kInner ? depth : walk.inner_count,
-    };
+    const int inner_end =
+        (walk.split == CellWalk::Split::kInner ? depth : walk.inner_count) * walk.inner_stride;
+    const int outer_count =
+        walk.split == CellWalk::Split::kOuter ? depth * walk.outer_per_depth : walk.outer.count();
+    return {StagedRuns<T>::Skew(piece), inner_start_ < inner_end ? outer_count : 0, inner_end,
+            piece.position};
   }
 
-  // Calls body(index in the buffers, the Values of a packet) along the path, and returns the number of packets.
+  __device__ int StartOf(const Path& path, int cell) const {
+    return path.skew + plan_.walk.cell_offsets(cell)[0];
+  }
+
+  // Calls body(index in the buffers, what is there) along a path that is not empty, and returns how often.
   template <class Body>
-  __device__ int Walk(const Piece& piece, const Path& path, const Body& body) const {
-    const int step = path.inner_step * plan_.walk.inner_stride;
-    int packets = 0;
+  __device__ int Walk(const Path& path, int cell_start, const Body& body) const {
+    // Loads go ahead in batches, which the compiler would not dare where the body writes.
+    constexpr int kBatch = kElements * std::tuple_size_v<Values> <= 4 && kCells == 1 ? 4 : 2;
+    const int step = plan_.walk.inner_step * plan_.walk.inner_stride;
+    int count = 0;
+    int outer = outer_first_;
 #pragma unroll 1
-    for (int outer = path.outer_first; outer < path.outer_count; outer += path.outer_step) {
-      int at = path.base + plan_.walk.outer(outer)[0] + path.inner_first * plan_.walk.inner_stride;
-      int inner = path.inner_first;
-      // Loads go ahead in batches, which the compiler would not dare where the body writes.
-      constexpr int kBatch = kPacket == 1 ? 4 : kPacket * std::tuple_size_v<Values> <= 8 ? 2 : 1;
+    do {
+      const int start = cell_start + plan_.walk.outer(outer)[0];
+      const int end = start + path.inner_end;
+      const int64_t to_column = path.first_column - start;
+      int at = start + inner_start_;
 #pragma unroll 1
-      for (; inner + (kBatch - 1) * path.inner_step < path.inner_count; packets += kBatch) {
-        std::array<Values, kPacket> batch[kBatch];
+      for (; at < end - (kBatch - 1) * step; at += kBatch * step, count += kBatch) {
+        Accessed batch[kBatch];
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) batch[i] = Read(piece, at + i * step, inner + i * path.inner_step);
+        for (int i = 0; i < kBatch; ++i) batch[i] = Read(at + i * step, to_column);
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) body(at + i * step, batch[i]);
-        at += kBatch * step;
-        inner += kBatch * path.inner_step;
       }
-      if constexpr (kBatch > 1) {
 #pragma unroll 1
-        for (; inner < path.inner_count; inner += path.inner_step, at += step, ++packets) {
-          body(at, Read(piece, at, inner));
-        }
-      }
-    }
-    return packets;
+      for (; at < end; at += step, ++count) body(at, Read(at, to_column));
+    } while ((outer += plan_.walk.outer_step) < path.outer_count);
+    return count;
   }
 
-  __device__ std::array<Values, kPacket> Read(const Piece& piece, int at, int inner) const {
-    std::array<Values, kPacket> values;
-    const auto spread = [&](int which, const std::array<Acc, kPacket>& packet) {
+  __device__ Accessed Read(int at, int64_t to_column) const {
+    Accessed values;
+    const auto spread = [&](int which, const std::array<Acc, kElements>& packet) {
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i) values[i][which] = packet[i];
+      for (int i = 0; i < kElements; ++i) values[i][which] = packet[i];
     };
 #pragma unroll
-    for (int input = 0; input < Program::kInputs; ++input) spread(input, LoadWide<kPacket>(buffer(input) + at));
+    for (int index = 0; index < Program::kInputs; ++index)
+      spread(index, LoadWide<kElements>(buffer(index) + at));
     if constexpr (Program::kColumnParameters > 0) {
-      const int64_t column = piece.position + inner * kPacket;
 #pragma unroll
       for (int index = 0; index < Program::kColumnParameters; ++index) {
-        std::array<Acc, kPacket> packet;
-        packet.fill(Program::AbsentParameter(index));
+        std::array<Acc, kElements> packet;
+#pragma unroll
+        for (int i = 0; i < kElements; ++i) packet[i] = Program::AbsentParameter(index);
         if (const Vector<Acc>& parameter = program_.column_parameters[index]) {
-          packet = parameter.template LoadAs<T>([=](const auto* from) { return LoadWide<kPacket>(from + column); });
+          packet = parameter.template LoadAs<T>(
+              [=](const auto* from) { return LoadWide<kElements>(from + to_column + at); });
         }
         spread(Program::kInputs + index, packet);
       }
@@ -188,49 +216,72 @@ class SliceBlock {
   }
 
   template <class Coefficients>
-  __device__ void Write(const Coefficients& coefficients, int at, const std::array<Values, kPacket>& values) const {
-    std::array<Acc, kPacket> packet;
+  __device__ void Write(const Coefficients& coefficients_of, int at, const Accessed& values) const {
+    std::array<Acc, kElements> packet;
 #pragma unroll
-    for (int i = 0; i < kPacket; ++i) packet[i] = program_.Apply(coefficients, values[i]);
+    for (int i = 0; i < kElements; ++i) packet[i] = program_.Apply(coefficients_of(i % kCells), values[i]);
     StoreNarrow(packet, buffer(0) + at);
   }
 
-  __device__ State ReduceStretch(const Piece& piece, int cell_index) const {
-    const Path path = PathThrough(piece, cell_index);
-    if (path.empty()) return Program::Empty();
-    const Cell cell = CellAt(cell_index);
-    Acc pivot = 0;
-    if constexpr (Program::kPivot == Pivot::kFirst) {
-      const int at = path.base + plan_.walk.outer(path.outer_first)[0] + path.inner_first * plan_.walk.inner_stride;
-      pivot = buffer(0)[at];
-    } else if constexpr (Program::kPivot == Pivot::kLargest) {
-      pivot = kBottom<Acc>;
-      Walk(piece, path, [&](int /*at*/, const std::array<Values, kPacket>& values) {
+  __device__ PerCell<State> ReduceStretch(const Path& path, int first_cell) const {
+    const int start = StartOf(path, first_cell);
+    PerCell<Cell> cells;
+    PerCell<typename Program::Terms> terms;
+    PerCell<Acc> pivots{};
 #pragma unroll
-        for (int i = 0; i < kPacket; ++i) pivot = Max(pivot, values[i][0]);
+    for (int i = 0; i < kCells; ++i) {
+      cells[i] = CellAt(first_cell + i);
+      terms[i] = NoTerms<Program>();
+    }
+    if constexpr (Program::kPivot == Pivot::kFirst) {
+      pivots = LoadWide<kCells>(buffer(0) + start + plan_.walk.outer(outer_first_)[0] + inner_start_);
+    } else if constexpr (Program::kPivot == Pivot::kLargest) {
+      pivots[0] = kBottom<Acc>;
+      Walk(path, start, [&](int /*at*/, const Accessed& values) {
+#pragma unroll
+        for (int i = 0; i < kElements; ++i) pivots[0] = Max(pivots[0], values[i][0]);
       });
     }
-    typename Program::Terms terms = NoTerms<Program>();
-    const int packets = Walk(piece, path, [&](int at, const std::array<Values, kPacket>& values) {
+    const int accesses = Walk(path, start, [&](int at, const Accessed& values) {
 #pragma unroll
-      for (int i = 0; i < kPacket; ++i) Accumulate(program_, cell, pivot, values[i], terms);
-      if constexpr (Program::kWrites == Writes::kWhileReading) Write(program_.Coefficients(cell, {}), at, values);
+      for (int i = 0; i < kElements; ++i) {
+        Accumulate(program_, cells[i % kCells], pivots[i % kCells], values[i], terms[i % kCells]);
+      }
+      if constexpr (Program::kWrites == Writes::kWhileReading) {
+        Write([&](int i) { return program_.Coefficients(cells[i], {}); }, at, values);
+      }
     });
-    return Program::Close(terms, pivot, packets * kPacket);
+    PerCell<State> closed;
+#pragma unroll
+    for (int i = 0; i < kCells; ++i)
+      closed[i] = Program::Close(terms[i], pivots[i], accesses * (kElements / kCells));
+    return closed;
   }
 
-  // Leaves the piece in states()[share][cell], merged with what was there unless `fresh`.
-  __device__ void Reduce(const Piece& piece, bool fresh) const {
-    const int lanes = min(plan_.walk.lanes, kWarp);
-    const int share = crew_ * CeilDiv(plan_.walk.lanes, kWarp) + lane_ / kWarp;
+  // Merges the piece into `carried` or into states()[share][cell], where `carried` also goes after the last
+  // one.
+  __device__ void Reduce(const Piece& piece, bool fresh, bool last, PerCell<State>& carried) const {
+    const Path path = PathThrough(piece);
 #pragma unroll 1
-    for (int base = 0; base < piece.cells(); base += plan_.walk.teams.divisor()) {
-      const int cell = base + team_;
-      const bool active = cell < piece.cells() && crew_ < plan_.walk.crews;
-      const State state = MergeLanes<Program>(active ? ReduceStretch(piece, cell) : Program::Empty(), lanes);
-      if (active && (lane_ & (kWarp - 1)) == 0) {
-        State& kept = states()[share * plan_.max_cells + cell];
-        kept = fresh ? state : Program::Merge(kept, state);
+    for (int base = 0; base < piece.cells(); base += plan_.walk.teams.divisor() * kCells) {
+      const int cell = base + first_cell_;
+      PerCell<State> found;
+#pragma unroll
+      for (int i = 0; i < kCells; ++i) found[i] = Program::Empty();
+      if (cell < piece.cells() && outer_first_ < path.outer_count) found = ReduceStretch(path, cell);
+      if (plan_.carries) {
+#pragma unroll
+        for (int i = 0; i < kCells; ++i)
+          carried[i] = found[i] = fresh ? found[i] : Program::Merge(carried[i], found[i]);
+        if (!last) break;
+      }
+#pragma unroll
+      for (int i = 0; i < kCells; ++i) found[i] = MergeLanes<Program>(found[i], plan_.walk.shuffles);
+      if (cell >= piece.cells() || first_state_ < 0) continue;
+#pragma unroll
+      for (int i = 0; i < kCells; ++i) {
+        State& kept = states()[first_state_ + cell + i];
+        kept = fresh || plan_.carries ? found[i] : Program::Merge(kept, found[i]);
       }
     }
     __syncthreads();
@@ -238,19 +289,21 @@ class SliceBlock {
 
   // From states() to totals(), which are the same array unless slices have several cells.
   __device__ void Total(const Piece& piece, bool first) const {
-    if (plan_.shares > 1) {
+    if (plan_.walk.shares > 1) {
       MergeParts<Program>(
-          plan_.shares, piece.cells(), [&](int share, int cell) { return states()[share * plan_.max_cells + cell]; },
+          plan_.walk.shares, piece.cells(),
+          [&](int share, int cell) { return states()[share * plan_.max_cells + cell]; },
           [&](int cell, const State& state) { states()[cell] = state; });
     }
-    if constexpr (kHasCells && Program::kWrites == Writes::kAfterReducing && Program::kColumnParameters == 0) {
+    if constexpr (kHasCells && Program::kWrites == Writes::kAfterReducing &&
+                  Program::kColumnParameters == 0) {
       if (!plan_.folds) return;
       MergeParts<Program>(
           piece.channels, piece.slices,
           [&](int channel, int slice) {
             const int cell = slice * piece.channels + channel;
-            return program_.Fold(piece.layer, piece.first_slice + slice, piece.first_channel + channel, CellAt(cell),
-                                 states()[cell]);
+            return program_.Fold(piece.layer, piece.first_slice + slice, piece.first_channel + channel,
+                                 CellAt(cell), states()[cell]);
           },
           [&](int slice, const State& state) {
             totals()[slice] = first ? state : Program::Merge(totals()[slice], state);
@@ -268,7 +321,8 @@ class SliceBlock {
       ClusterArrive();
       ClusterWait();
       if (kAllNeedResults || part == 0) {
-        MergeParts<Program>(parts, slices, [&](int from, int slice) { return InClusterBlock(totals(), from)[slice]; }, keep);
+        MergeParts<Program>(
+            parts, slices, [&](int from, int slice) { return InClusterBlock(totals(), from)[slice]; }, keep);
       }
       ClusterArrive();
       return part == 0;
@@ -278,7 +332,8 @@ class SliceBlock {
     const int row = parts + plan_.groups;
     State* published = static_cast<State*>(exchange_.values) + int64_t{slot} * row * plan_.max_slices;
     unsigned* counters = exchange_.counters + slot * (plan_.groups + 1);
-    for (int slice = threadIdx.x; slice < slices; slice += kThreads) published[slice * row + part] = totals()[slice];
+    for (int slice = threadIdx.x; slice < slices; slice += kThreads)
+      published[slice * row + part] = totals()[slice];
     const int group = part / plan_.fan_in;
     bool writes = true;
 #pragma unroll 1
@@ -293,7 +348,8 @@ class SliceBlock {
         continue;
       }
       MergeParts<Program>(
-          count, slices, [&](int from, int slice) { return LoadPublished(published + slice * row + first + from); },
+          count, slices,
+          [&](int from, int slice) { return LoadPublished(published + slice * row + first + from); },
           [&](int slice, const State& state) {
             (top ? results()[slice] : published[slice * row + parts + group]) = state;
           });
@@ -302,18 +358,26 @@ class SliceBlock {
   }
 
   __device__ void Apply(const Piece& piece) const {
+    const Path path = PathThrough(piece);
+    const int cells = outer_first_ < path.outer_count ? piece.cells() : 0;
 #pragma unroll 1
-    for (int cell = team_; cell < piece.cells() && crew_ < plan_.walk.crews; cell += plan_.walk.teams.divisor()) {
-      const auto coefficients = program_.Coefficients(CellAt(cell), results()[plan_.piece_channels.Divide(cell)]);
-      Walk(piece, PathThrough(piece, cell),
-           [&](int at, const std::array<Values, kPacket>& values) { Write(coefficients, at, values); });
+    for (int cell = first_cell_; cell < cells; cell += plan_.walk.teams.divisor() * kCells) {
+      PerCell<decltype(program_.Coefficients({}, {}))> coefficients;
+#pragma unroll
+      for (int i = 0; i < kCells; ++i) {
+        coefficients[i] =
+            program_.Coefficients(CellAt(cell + i), results()[plan_.piece_channels.Divide(cell + i)]);
+      }
+      Walk(path, StartOf(path, cell), [&](int at, const Accessed& values) {
+        Write([&](int i) { return coefficients[i]; }, at, values);
+      });
     }
     __syncthreads();
   }
 
   // Where one crew's sums of one kind go, for the columns of this piece.
   __device__ Acc* ColumnSums(const Piece& piece, int which, int crew, int row, bool on_chip) const {
-    const int columns = plan_.column_packets.divisor() * kPacket;
+    const int columns = plan_.column_accesses.divisor() * kElements;
     return on_chip ? At<Acc>(plan_.column_sums_at) + (which * plan_.column_crews + crew) * columns
                    : streams_.column_sums[which] + row * plan_.columns + piece.position;
   }
@@ -323,25 +387,26 @@ class SliceBlock {
     if (streams_.column_sums[0] == nullptr) return;
     const int columns = piece.slices == 1 ? piece.run : static_cast<int>(plan_.columns);
 #pragma unroll 1
-    for (int index = threadIdx.x; index < plan_.column_crews * plan_.column_packets.divisor(); index += kThreads) {
-      const auto [crew, packet] = plan_.column_packets.DivMod(index);
-      const int column = packet * kPacket;
+    for (int index = threadIdx.x; index < plan_.column_crews * plan_.column_accesses.divisor();
+         index += kThreads) {
+      const auto [crew, access] = plan_.column_accesses.DivMod(index);
+      const int column = access * kElements;
       if (column >= columns) continue;
       Acc* kept[Program::kColumnSums];
-      std::array<Acc, kPacket> sums[Program::kColumnSums] = {};
+      std::array<Acc, kElements> sums[Program::kColumnSums] = {};
 #pragma unroll
       for (int which = 0; which < Program::kColumnSums; ++which) {
         kept[which] = ColumnSums(piece, which, crew, row, plan_.column_sums_on_chip) + column;
-        if (!fresh) sums[which] = LoadWide<kPacket>(kept[which]);
+        if (!fresh) sums[which] = LoadWide<kElements>(kept[which]);
       }
 #pragma unroll 1
       for (int slice = crew; slice < piece.slices; slice += plan_.column_crews) {
-        const int at = RunsOf(piece).skew() + slice * columns + column;
-        const auto first = LoadWide<kPacket>(buffer(0) + at);
-        const auto second = LoadWide<kPacket>(buffer(1) + at);
+        const int at = StagedRuns<T>::Skew(piece) + slice * columns + column;
+        const auto first = LoadWide<kElements>(buffer(0) + at);
+        const auto second = LoadWide<kElements>(buffer(1) + at);
         const Cell cell = CellAt(slice);
 #pragma unroll
-        for (int i = 0; i < kPacket; ++i) {
+        for (int i = 0; i < kElements; ++i) {
           const auto terms = Program::ColumnTerms(cell, first[i], second[i]);
 #pragma unroll
           for (int which = 0; which < Program::kColumnSums; ++which) sums[which][i] += terms[which];
@@ -359,7 +424,8 @@ class SliceBlock {
     for (int which = 0; which < Program::kColumnSums; ++which) {
       for (int column = threadIdx.x; column < columns; column += kThreads) {
         Acc sum = 0;
-        for (int crew = 0; crew < plan_.column_crews; ++crew) sum += ColumnSums(piece, which, crew, row, true)[column];
+        for (int crew = 0; crew < plan_.column_crews; ++crew)
+          sum += ColumnSums(piece, which, crew, row, true)[column];
         ColumnSums(piece, which, 0, row, false)[column] = sum;
       }
     }
@@ -370,31 +436,41 @@ class SliceBlock {
   const SliceStreams<Program>& streams_;
   BlockExchange exchange_;
   char* shared_;
-  int lane_, crew_, team_;
+  int first_cell_;
+  int outer_first_;
+  int inner_start_;  // as an offset
+  int first_state_;  // of this thread's share, or -1 if another thread of its warp writes that
 };
 
-template <class Program, class T, int kPacket>
+template <class Program, class T, Access kAccess>
 __global__ void __launch_bounds__(kThreads, BlocksPerMultiprocessor(Program::kWrites))
     SliceKernel(const __grid_constant__ GpuSlicePlan plan, const __grid_constant__ Program program,
                 const __grid_constant__ SliceStreams<Program> streams, BlockExchange exchange) {
   extern __shared__ uint4 shared_granules[];
-  SliceBlock<Program, T, kPacket>(plan, program, streams, exchange, reinterpret_cast<char*>(shared_granules)).Run();
+  SliceBlock<Program, T, kAccess>(plan, program, streams, exchange, reinterpret_cast<char*>(shared_granules))
+      .Run();
 }
 
-inline GpuSlicePlan PlanSlices(const CUDAContext& context, const SliceLayout& layout, const ProgramTraits& program) {
+inline GpuSlicePlan PlanSlices(const CUDAContext& context, const SliceLayout& layout,
+                               const ProgramTraits& program) {
   return PlanSlices(context.traits(), layout, program);
 }
 
 template <class T, class Program>
 void RunPlanned(CUDAContext& context, const GpuSlicePlan& plan, const Program& program,
                 const SliceStreams<Program>& streams) {
-  constexpr int kWidePacket = HasWideKernel(kTypeOf<T>) ? kPerGranule<T> : 1;
+  auto kernel = SliceKernel<Program, T, Access::kElement>;
+  if constexpr (HasQuadKernels(kTypeOf<T>)) {
+    if (plan.access == Access::kQuadAlong) kernel = SliceKernel<Program, T, Access::kQuadAlong>;
+    if constexpr (!TraitsOf<Program, T>().takes_rows) {
+      if (plan.access == Access::kQuadAcross) kernel = SliceKernel<Program, T, Access::kQuadAcross>;
+    }
+  }
   const Grid grid = {.blocks = plan.blocks,
                      .shared_bytes = plan.shared_bytes,
                      .cluster = plan.sharing == Sharing::kCluster ? plan.parts.divisor() : 1,
                      .resident = plan.sharing == Sharing::kResident};
-  Launch(context, plan.packet == 1 ? SliceKernel<Program, T, 1> : SliceKernel<Program, T, kWidePacket>, grid, plan,
-         program, streams, context.exchange());
+  Launch(context, kernel, grid, plan, program, streams, context.exchange());
 }
 
 }  // namespace doppio::math

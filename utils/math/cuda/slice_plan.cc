@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "doppio/utils/math/cuda/hardware.h"
@@ -12,7 +13,9 @@ namespace {
 
 using Role = SliceLayout::Role;
 
-int FloorPowerOfTwo(int64_t value) { return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(value, 1))); }
+int FloorPowerOfTwo(int64_t value) {
+  return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(value, 1)));
+}
 
 class Planner {
  public:
@@ -27,7 +30,11 @@ class Planner {
 
   GpuSlicePlan Plan() const {
     if (bytes_ <= Tune("small_input", 64 << 10) * gpu_.multiprocessors) {
-      if (const auto plan = PlanSmall()) return *plan;
+      if (auto plan = PlanSmall()) {
+        plan->is_small = true;
+        plan->prefetches = Tune("small_prefetch", 1);
+        return *plan;
+      }
     }
     return program_.writes == Writes::kAfterReducing ? PlanHeld() : PlanStreamed();
   }
@@ -45,18 +52,20 @@ class Planner {
     }
     for (int64_t piece = share; piece <= 3 * most; piece *= 2) {
       GpuSlicePlan plan = Tile(piece + piece / 8, kSector);
-      if (plan.tiling.chunks() <= (max_cluster() > 1 ? Tune("small_cluster", 8) : 1)) return Share(plan, plan.tiling.chunks(), true);
+      if (plan.tiling.chunks() <= (max_cluster() > 1 ? Tune("small_cluster", 8) : 1))
+        return Share(plan, plan.tiling.chunks(), true);
     }
     return std::nullopt;
   }
 
   // Each element is needed once, so blocks stream through as many chunks as it takes.
   GpuSlicePlan PlanStreamed() const {
-    const int64_t piece = program_.writes == Writes::kNothing ? Tune("stream_piece", 33 << 10) : Tune("write_piece", 49 << 10);
+    const int64_t piece =
+        program_.writes == Writes::kNothing ? Tune("stream_piece", 33 << 10) : Tune("write_piece", 49 << 10);
     const GpuSlicePlan plan = Tile(piece, Tune("stream_run", 256));
     const int tiles = plan.tiling.tiles();
     const int resident = Resident(plan);
-    if (tiles <= resident) return Share(plan, resident / tiles);
+    if (tiles <= resident) return Share(plan, Tune("stream_waves", 1) * resident / tiles);
     return Share(plan, std::min(CeilDiv(Tune("waves", 4) * resident, tiles), max_cluster()), true);
   }
 
@@ -64,10 +73,12 @@ class Planner {
   GpuSlicePlan PlanHeld() const {
     const int64_t piece = Tune("held_piece", 49 << 10);
     const int64_t run = Tune("held_run", 128);
-    if (const GpuSlicePlan plan = Tile(Tune("row_piece", 25 << 10), run); plan.tiling.chunks() == 1 && program_.column_sums == 0) return Share(plan, 1);
+    if (const GpuSlicePlan plan = Tile(Tune("row_piece", 25 << 10), run);
+        plan.tiling.chunks() == 1 && program_.column_sums == 0)
+      return Share(plan, 1);
     for (const int64_t bytes : {piece, Tune("held_big", 2 * piece)}) {
       const GpuSlicePlan plan = Tile(bytes, run);
-      if (plan.tiling.chunks() <= max_cluster() && Resident(plan) > 0) return Share(plan, plan.tiling.chunks(), true);
+      if (plan.tiling.chunks() <= max_cluster()) return Share(plan, plan.tiling.chunks(), true);
     }
     for (int64_t narrower = run; narrower >= Tune("held_min_run", 64); narrower /= 2) {
       const GpuSlicePlan plan = Tile(piece, narrower);
@@ -103,38 +114,64 @@ class Planner {
     plan.columns = layout_.slice_size;
     PlanStaging(piece, plan);
     PlanWalk(piece, plan);
+    plan.carries = !plan.folds &&
+                   plan.max_cells <= plan.walk.teams.divisor() * (plan.access == Access::kQuadAcross ? 4 : 1);
     LayOutSharedMemory(piece, plan);
-    return plan;
+    return Resident(plan) > 0 ? plan : Tile(piece_bytes * 3 / 4, run_bytes);
   }
 
   void PlanStaging(const Piece& piece, GpuSlicePlan& plan) const {
     const auto drift = static_cast<int>(plan.tiling.pitch() % step_);
     const bool aligned = drift == 0 && piece.run % step_ == 0;
     const int granules = CeilDiv(piece.run + (aligned ? 0 : step_ - 1), step_);
-    plan.granules = FixedDivisor<int>(granules);
-    plan.staged_pitch = piece.rows == 1 ? 0 : granules * step_ + drift;
-    plan.buffer_bytes = (CeilDiv((piece.rows - 1) * plan.staged_pitch, step_) + granules + 1) * kGranule;
+    Staging& staging = plan.staging;
+    if (piece.rows > 1) {
+      const int period = step_ / std::gcd(drift, step_);  // after this many rows the alignment repeats
+      const int lanes = static_cast<int>(
+          EvenPiece(granules, kThreads / std::max(period, std::min(FloorPowerOfTwo(piece.rows / 4), 4))));
+      staging = {granules * step_ + drift, FixedDivisor<int>(lanes),
+                 FixedDivisor<int>(kThreads / lanes / period * period)};
+    }
+    plan.buffer_bytes = (CeilDiv((piece.rows - 1) * staging.pitch, step_) + granules + 1) * kGranule;
+  }
+
+  Access ChooseAccess(const Piece& piece, const SmallVector<Tiling::BoxAxis, 6>& box) const {
+    if (!HasQuadKernels(program_.dtype) || box.empty()) return Access::kElement;
+    if (box[0].role == Role::kReduced) {
+      return layout_.axes[0].size % 4 == 0 && box[0].extent % 4 == 0 ? Access::kQuadAlong : Access::kElement;
+    }
+    int64_t size = 1;
+    int64_t extent = 1;
+    for (size_t axis = 0; axis < box.size() && box[axis].role != Role::kReduced; ++axis) {
+      size *= layout_.axes[axis].size;
+      extent *= box[axis].extent;
+    }
+    const bool deep = piece.rows * piece.run >= Tune("across_depth", 2) * piece.cells();
+    const bool aligned = size % 4 == 0 && extent % 4 == 0 &&
+                         (box[0].extent == layout_.axes[0].size || layout_.axes[0].size % 4 == 0);
+    return aligned && deep && !program_.takes_rows && bytes_ > Tune("across_bytes", 0) ? Access::kQuadAcross
+                                                                                       : Access::kElement;
   }
 
   void PlanWalk(const Piece& piece, GpuSlicePlan& plan) const {
+    CellWalk& walk = plan.walk;
+    const SmallVector<Tiling::BoxAxis, 6> box = plan.tiling.Box(layout_, piece, plan.staging.pitch);
+    plan.access = ChooseAccess(piece, box);
     SmallVector<Tiling::BoxAxis, 6> reduced;
-    for (const Tiling::BoxAxis& axis : plan.tiling.Box(layout_, piece, plan.staged_pitch)) {
+    for (const Tiling::BoxAxis& axis : box) {
       if (axis.role == Role::kReduced) {
         reduced.push_back(axis);
       } else {
-        plan.cell_offsets.Push(axis.extent, {axis.stride});
+        walk.cell_offsets.Push(axis.extent, {axis.stride});
       }
     }
-    // From here on reduced[0] is the innermost axis, in packets, even if that takes one of size 1.
-    if (layout_.axes.empty() || layout_.axes[0].role != Role::kReduced) {
+    // From here on reduced[0] is the innermost axis, counted in accesses, even if that takes one of size 1.
+    if (box.empty() || box[0].role != Role::kReduced)
       reduced.insert(reduced.begin(), {1, 1, Role::kReduced, false});
-    } else if (HasWideKernel(program_.dtype) && layout_.axes[0].size % step_ == 0 && reduced[0].extent % step_ == 0) {
-      plan.packet = step_;
-    }
-    reduced[0].extent /= plan.packet;
-    reduced[0].stride = plan.packet;
+    const int along_access = plan.access == Access::kQuadAlong ? 4 : 1;
+    reduced[0].extent /= along_access;
+    reduced[0].stride = along_access;
 
-    CellWalk& walk = plan.walk;
     const int64_t along = reduced[0].extent;
     int64_t across = 1;
     size_t longest = 0;
@@ -142,25 +179,39 @@ class Planner {
       across *= reduced[axis].extent;
       if (longest == 0 || reduced[axis].extent >= reduced[longest].extent) longest = axis;
     }
+    const int units = plan.max_cells / (plan.access == Access::kQuadAcross ? 4 : 1);
+    int spare = std::max(kThreads / units, 1);
+    if (along * across <= Tune("one_warp", 8) * kWarp && along > 1)
+      spare = std::min(spare, kWarp);  // saves a round through memory
     // Cells a power of two apart fall on the same banks, unless enough lanes share each.
-    const int64_t colliding = std::min<int64_t>(along & -along, plan.packet > 1 ? 8 : kWarp);
-    const int spare = std::max(kThreads / plan.max_cells, 1);
-    walk.lanes = FloorPowerOfTwo(std::max(std::min<int64_t>(spare, along), colliding / 2));
-    walk.crews = static_cast<int>(std::clamp<int64_t>(spare / walk.lanes, 1, across));
-    walk.teams = FixedDivisor<int>(kThreads / (walk.lanes * walk.crews));
-    walk.lanes_go_inner = longest == 0 || along / walk.lanes >= reduced[longest].extent / walk.crews;
-    plan.shares = walk.crews * CeilDiv(walk.lanes, kWarp);
+    const int64_t colliding = std::min<int64_t>(
+        along & -along, std::min<int64_t>(128 / (along_access * SizeOf(program_.dtype)), kWarp));
+    int lanes = FloorPowerOfTwo(std::max(std::min<int64_t>(spare, along), colliding / 2));
+    if (across * kWarp >= 2 * lanes && lanes > kWarp && along < 8 * lanes) lanes = kWarp;
+    walk.lane_bits = std::countr_zero<unsigned>(lanes);
+    walk.crews = static_cast<int>(std::clamp<int64_t>(spare / lanes, 1, across));
+    walk.teams = FixedDivisor<int>(std::min(kThreads / (lanes * walk.crews), units));
+    walk.lanes_go_inner = longest == 0 || along / lanes >= reduced[longest].extent / walk.crews;
+    walk.inner_step = walk.lanes_go_inner ? lanes : walk.crews;
+    walk.outer_step = walk.lanes_go_inner ? walk.crews : lanes;
+
+    // A warp merges its lanes or, if each of its teams has one and it holds whole crews, those.
+    const int teams = walk.teams.divisor();
+    const bool merges_crews =
+        lanes == 1 && walk.crews > 1 && teams < kWarp && std::has_single_bit<unsigned>(teams);
+    walk.shuffles = merges_crews ? kWarp - teams : std::min(lanes, kWarp) - 1;
+    walk.shares = merges_crews ? CeilDiv(walk.crews * teams, kWarp) : walk.crews * CeilDiv(lanes, kWarp);
 
     for (size_t axis = 0; axis < reduced.size(); ++axis) {
       const bool inner = axis == (walk.lanes_go_inner ? 0 : longest);
       if (reduced[axis].is_split) {
         walk.split = inner ? CellWalk::Split::kInner : CellWalk::Split::kOuter;
-        walk.split_shift = axis == 0 ? std::countr_zero<unsigned>(plan.packet) : 0;
+        walk.split_shift = axis == 0 ? std::countr_zero<unsigned>(along_access) : 0;
         walk.outer_per_depth = walk.outer.count();
       }
       if (inner) {
         walk.inner_count = static_cast<int>(reduced[axis].extent);
-        walk.inner_stride = static_cast<int>(reduced[axis].stride);
+        walk.inner_stride = std::max(static_cast<int>(reduced[axis].stride), 1);
       } else {
         walk.outer.Push(reduced[axis].extent, {reduced[axis].stride});
       }
@@ -171,13 +222,14 @@ class Planner {
     int end = program_.inputs * plan.buffer_bytes;
     const auto place = [&](int words) { return std::exchange(end, end + RoundUp(words * word_, kGranule)); };
     plan.cells_at = place(plan.max_cells * program_.cell_words);
-    plan.states_at = place(plan.max_cells * plan.shares * program_.state_words);
+    plan.states_at = place(plan.max_cells * plan.walk.shares * program_.state_words);
     plan.totals_at = plan.folds ? place(plan.max_slices * program_.state_words) : plan.states_at;
-    plan.merged_at = plan.tiling.chunks() > 1 ? place(plan.max_slices * program_.state_words) : plan.totals_at;
+    plan.results_at =
+        plan.tiling.chunks() > 1 ? place(plan.max_slices * program_.state_words) : plan.totals_at;
     if (program_.column_sums > 0) {
       const int columns = piece.run / piece.slices;
-      plan.column_packets = FixedDivisor<int>(columns / plan.packet);
-      plan.column_crews = std::clamp(kThreads / plan.column_packets.divisor(), 1, piece.slices);
+      plan.column_accesses = FixedDivisor<int>(columns / (plan.access == Access::kElement ? 1 : 4));
+      plan.column_crews = std::clamp(kThreads / plan.column_accesses.divisor(), 1, piece.slices);
       plan.column_sums_at = place(program_.column_sums * plan.column_crews * columns);
     }
     plan.shared_bytes = end;
@@ -209,14 +261,18 @@ class Planner {
     }
     parts = CeilDiv(chunks, CeilDiv(chunks, parts));  // more would not shorten the longest part
     plan.parts = FixedDivisor<int>(parts);
+    plan.tiles_at_once = tiles_at_once;
     plan.blocks = tiles_at_once * parts;
-    plan.sharing = parts == 1               ? Sharing::kAlone
-                   : clustered ? Sharing::kCluster
-                   : all_need_totals        ? Sharing::kResident
-                                            : Sharing::kLastArrival;
+    plan.prefetches = tiles_at_once < tiles && parts == chunks && Tune("prefetch", 1);
+    if (parts == 1) plan.results_at = plan.totals_at;
+    plan.sharing = parts == 1        ? Sharing::kAlone
+                   : clustered       ? Sharing::kCluster
+                   : all_need_totals ? Sharing::kResident
+                                     : Sharing::kLastArrival;
     // A second level costs a round trip, so it must save several.
     const int loads_per_thread = parts * std::max(plan.max_slices, plan.max_slices > 1 ? 8 : 1) / kThreads;
-    plan.fan_in = loads_per_thread > Tune("loads", 12) ? static_cast<int>(std::ceil(std::sqrt(parts))) : parts;
+    plan.fan_in =
+        loads_per_thread > Tune("loads", 12) ? static_cast<int>(std::ceil(std::sqrt(parts))) : parts;
     plan.groups = CeilDiv(parts, plan.fan_in);
     plan.column_sum_rows = tiles_at_once;
     plan.column_sums_on_chip = parts == chunks;
@@ -226,8 +282,8 @@ class Planner {
   const GpuTraits& gpu_;
   const SliceLayout& layout_;
   const ProgramTraits& program_;
-  int step_;  // elements in a granule
-  int word_;  // bytes in an accumulator
+  int step_;               // elements in a granule
+  int word_;               // bytes in an accumulator
   int64_t element_bytes_;  // of all inputs
   int64_t bytes_;
 };
@@ -236,7 +292,15 @@ class Planner {
 
 GpuSlicePlan PlanSlices(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program) {
   GpuSlicePlan p = Planner(gpu, layout, program).Plan();
-  if (Tune("debug", 0)) { const Piece q = p.tiling.Largest(); Warn(fmt::format("tiles {} chunks {} parts {} sharing {} groups {} blocks {} smem {} rows {} run {} cells {} packet {} lanes {} crews {} inner {}", p.tiling.tiles(), p.tiling.chunks(), p.parts.divisor(), int(p.sharing), p.groups, p.blocks, p.shared_bytes, q.rows, q.run, q.cells(), p.packet, p.walk.lanes, p.walk.crews, p.walk.lanes_go_inner)); }
+  if (Tune("debug", 0)) {
+    const Piece q = p.tiling.Largest();
+    Warn(
+        fmt::format("tiles {} chunks {} parts {} sharing {} groups {} blocks {} smem {} rows {} run {} cells "
+                    "{} packet {} lanes {} crews {} inner {}",
+                    p.tiling.tiles(), p.tiling.chunks(), p.parts.divisor(), int(p.sharing), p.groups,
+                    p.blocks, p.shared_bytes, q.rows, q.run, q.cells(), int(p.access), 1 << p.walk.lane_bits,
+                    p.walk.crews, p.walk.lanes_go_inner));
+  }
   return p;
 }
 

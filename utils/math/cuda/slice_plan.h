@@ -10,8 +10,13 @@ namespace doppio::math {
 // The kernels' register budget allows this many blocks on a multiprocessor.
 constexpr int BlocksPerMultiprocessor(Writes writes) { return writes == Writes::kNothing ? 6 : 4; }
 
-// Narrow types have a second kernel, which reads whole granules where every cell is made of them.
-constexpr bool HasWideKernel(ScalarType type) { return type == ScalarType::Float || IsHalf(type); }
+// What a thread reads from shared memory at a time. Each is a kernel of its own.
+enum class Access : uint8_t {
+  kElement,
+  kQuadAlong,   // four elements of one cell
+  kQuadAcross,  // one element of each of four cells
+};
+constexpr bool HasQuadKernels(ScalarType type) { return type == ScalarType::Float || IsHalf(type); }
 
 // How the `parts` blocks that share a tile get its totals.
 enum class Sharing : uint8_t {
@@ -21,58 +26,77 @@ enum class Sharing : uint8_t {
   kResident,     // through global memory, and all wait for them
 };
 
-// One thread's way through one cell of a staged piece: two nested loops over its reduced axes. `lanes`
-// neighbouring threads share the innermost axis, and `crews` such groups share the others.
+// How a block copies a piece to shared memory and back.
+struct Staging {
+  int pitch = 0;  // in the buffer, equal to the tensor's modulo a granule; 0 if pieces are single runs
+  FixedDivisor<int> lanes;  // to a row
+  FixedDivisor<int> rows_at_once;
+};
+
+// How threads go through a staged piece. A thread's number is (crew, team, lane). Each team works on one
+// cell, or quad of cells, at a time: its lanes share the innermost axis, and its crews the other reduced
+// axes.
 struct CellWalk {
   enum class Split : uint8_t { kNeither, kInner, kOuter };  // the loop that is shorter in the last chunk
 
-  int lanes = 1;
+  int lane_bits = 0;
+  FixedDivisor<int> teams;
   int crews = 1;
-  FixedDivisor<int> teams;  // cells worked on at once
+  Indexer<int, int, 1, kMaxRank / 2> cell_offsets;
+
+  // Two nested loops, of which the inner one has the longest axis.
   bool lanes_go_inner = false;
   Split split = Split::kNeither;
-  int split_shift = 0;  // from the split axis's elements to its packets
+  int split_shift = 0;  // from the split axis's elements to its accesses
   int inner_count = 1;
   int inner_stride = 0;
+  int inner_step = 1;
+  int outer_step = 1;
   int outer_per_depth = 1;
   Indexer<int, int, 1, kMaxRank / 2> outer;
+
+  // A warp's threads with the same cell are at distances of 2^bit, for the bits in this mask.
+  int shuffles = 0;
+  int shares = 1;  // the States that a cell has after they have merged
 };
 
 struct GpuSlicePlan {
-  Tiling tiling;
-  int packet = 1;  // elements in one access to shared memory
-
-  FixedDivisor<int> parts;
+  Access access = Access::kElement;
   Sharing sharing = Sharing::kAlone;
+  bool folds = false;     // slices have several cells
+  bool carries = false;   // a thread has one cell throughout a tile, so its State stays in registers
+  bool is_small = false;  // latency counts, and bandwidth does not
+  bool prefetches = false;
+  FixedDivisor<int> parts;
   int fan_in = 1;  // through global memory, parts merge in `groups` of this many first
   int groups = 1;
   int blocks = 0;
+  int tiles_at_once = 0;
 
-  int staged_pitch = 0;
-  FixedDivisor<int> granules;  // of one staged run
-  int max_slices = 0;          // of a piece
+  int max_slices = 0;  // of a piece
   int max_cells = 0;
-  bool folds = false;  // slices have several cells
   FixedDivisor<int> piece_channels;
-  Indexer<int, int, 1, kMaxRank / 2> cell_offsets;
-  CellWalk walk;
-  int shares = 1;  // States of one cell, one from each warp or crew
-
-  // Programs with column sums keep `column_crews` sets of them in shared memory, unless a block has several chunks.
-  int64_t columns = 0;
-  int64_t column_sum_rows = 0;
-  int column_crews = 1;
-  FixedDivisor<int> column_packets;
-  bool column_sums_on_chip = false;
 
   // Offsets into shared memory, in bytes.
   int buffer_bytes = 0;  // of each input, from 0
   int cells_at = 0;
   int states_at = 0;
-  int totals_at = 0;  // this block's, by slice
-  int merged_at = 0;  // all parts'
+  int totals_at = 0;   // this block's, by slice
+  int results_at = 0;  // all parts'
   int column_sums_at = 0;
   int shared_bytes = 0;
+
+  // Programs with column sums keep `column_crews` sets of them in shared memory, unless a block has several
+  // chunks.
+  int64_t columns = 0;
+  int64_t column_sum_rows = 0;
+  int column_crews = 1;
+  FixedDivisor<int> column_accesses;
+  bool column_sums_on_chip = false;
+
+  Staging staging;
+  CellWalk walk;
+  Tiling tiling;
 };
 
 GpuSlicePlan PlanSlices(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program);

@@ -1,16 +1,17 @@
 // Moves contiguous runs between global and shared memory, 16 bytes at a time whatever their alignment. The
-// trick is that a run sits in shared memory at the same distance from a 16-byte boundary as in the tensor.
+// trick is that a run sits in shared memory at the same distance from a 16-byte boundary as in the tensor,
+// and that the granules at its ends are read whole. Allocations are whole granules, so those never leave the
+// tensor's memory.
 #pragma once
 
-#include "doppio/utils/fixed_divisor.h"
 #include "doppio/utils/math/cuda/packet.cuh"
+#include "doppio/utils/math/cuda/slice_plan.h"
 
 namespace doppio::math {
 
-// Starts to copy one granule, of which only the first `bytes` are read.
-__device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global, int bytes) {
+__device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global) {
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(to_shared));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global), "r"(bytes) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from_global));
 }
 
 // Waits until the granules of all threads have arrived.
@@ -19,65 +20,99 @@ __device__ inline void AwaitGranules() {
   __syncthreads();
 }
 
-// `rows` runs of a tensor, and their place in a buffer.
+// Into the L2 cache. Every write goes through that cache, so this is safe even while an earlier kernel still
+// runs.
+__device__ inline void Prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+// The runs of one piece.
 template <class T>
-struct StagedRuns {
+class StagedRuns {
+ public:
   static constexpr int kStep = kPerGranule<T>;
 
-  int64_t offset;
-  int64_t pitch;
-  int staged_pitch;            // equal to pitch, modulo kStep
-  FixedDivisor<int> granules;  // that cover any one run
-  int rows;
-  int run;
+  __device__ StagedRuns(const Staging& plan, int64_t pitch, const Piece& piece)
+      : plan_(plan), offset_(piece.offset), pitch_(pitch), rows_(piece.rows), run_(piece.run) {}
 
-  // Where the first element lies in the buffer.
-  __device__ int skew() const { return static_cast<int>(offset) & (kStep - 1); }
-
-  // Calls body(index in the tensor, index in the buffer, place in the run) for the first element of each granule.
-  // The place is negative if the granule starts before the run.
-  template <class Body>
-  __device__ void ForEachGranule(const Body& body) const {
-    if (rows == 1) {
-#pragma unroll 2
-      for (int place = threadIdx.x * kStep - skew(); place < run; place += kThreads * kStep) {
-        body(offset + place, skew() + place, place);
-      }
-      return;
-    }
-#pragma unroll 2
-    for (int index = threadIdx.x; index < rows * granules.divisor(); index += kThreads) {
-      const auto [row, granule] = granules.DivMod(index);
-      const int start = skew() + row * staged_pitch;
-      const int place = granule * kStep - (start & (kStep - 1));
-      if (place < run) body(offset + row * pitch + place, start + place, place);
-    }
-  }
+  // Where a piece's first element lies in the buffer.
+  __device__ static int Skew(const Piece& piece) { return static_cast<int>(piece.offset) & (kStep - 1); }
 
   // Follow with AwaitGranules.
   __device__ void StartLoad(const T* tensor, T* buffer) const {
-    ForEachGranule([&](int64_t from, int to, int place) {
-      CopyGranuleAsync(buffer + to, tensor + from, min(run - place, kStep) * sizeof(T));
-    });
+    ForEachGranule<false>(tensor, buffer, [](const T* from, T* to) { CopyGranuleAsync(to, from); });
   }
 
-  __device__ void Store(const T* buffer, T* tensor) const {
-    ForEachGranule([&](int64_t to, int from, int place) {
-      if (place >= 0 && place + kStep <= run) StorePacket(LoadPacket<kStep>(buffer + from), tensor + to);
-    });
-    if (((skew() | staged_pitch | run) & (kStep - 1)) == 0) return;
+  __device__ void StartPrefetch(const T* tensor) const {
+    ForEachGranule<false>(tensor, nullptr, [](const T* from, T* /*to*/) { Prefetch(from); });
+  }
+
+  __device__ void Store(T* buffer, T* tensor) const {
+    ForEachGranule<true>(tensor, buffer,
+                         [](T* to, const T* from) { StorePacket(LoadPacket<kStep>(from), to); });
+    if (((skew() | plan_.pitch | run_) & (kStep - 1)) == 0) return;
     // Granules that a run shares with its neighbours go element by element.
-    for (int index = threadIdx.x; index < rows * 2 * kStep; index += kThreads) {
+#pragma unroll 1
+    for (int index = threadIdx.x; index < rows_ * 2 * kStep; index += kThreads) {
       const int row = index / (2 * kStep);
-      const int start = skew() + row * staged_pitch;
-      const int edge = index & kStep ? start + run : start;
+      const int start = skew() + row * plan_.pitch;
+      const int edge = index & kStep ? start + run_ : start;
       const int at = (edge & -kStep) + (index & (kStep - 1));
       const bool repeated = (index & kStep) && (start & (kStep - 1)) != 0 && (edge ^ start) < kStep;
-      if ((edge & (kStep - 1)) != 0 && !repeated && at >= start && at < start + run) {
-        tensor[offset + row * pitch + (at - start)] = buffer[at];
+      if ((edge & (kStep - 1)) != 0 && !repeated && at >= start && at < start + run_) {
+        tensor[offset_ + row * pitch_ + (at - start)] = buffer[at];
       }
     }
   }
+
+ private:
+  __device__ int skew() const { return static_cast<int>(offset_) & (kStep - 1); }
+
+  // Calls body(place in the tensor, place in the buffer) for each granule that a run touches, or with kWhole
+  // fills. A thread keeps its alignment from one granule to the next, so the inner loops only add.
+  template <bool kWhole, class Global, class Body>
+  __device__ void ForEachGranule(Global* tensor, T* buffer, const Body& body) const {
+    const int end = kWhole ? run_ - (kStep - 1) : run_;
+    if (plan_.pitch == 0) {
+      int place = threadIdx.x * kStep - skew();
+      if (kWhole && place < 0) place += kThreads * kStep;
+      Sweep(tensor + (offset_ + place), kThreads * kStep, buffer + (skew() + place), kThreads * kStep,
+            (end - place + kThreads * kStep - 1) / static_cast<unsigned>(kThreads * kStep), body);
+      return;
+    }
+    const auto [row, lane] = plan_.lanes.DivMod(threadIdx.x);
+    const int sweep = plan_.rows_at_once.divisor();
+    if (row >= min(sweep, rows_)) return;
+    const int start = skew() + row * plan_.pitch;
+    const int count = plan_.rows_at_once.Divide(rows_ - row + sweep - 1);
+#pragma unroll 1
+    for (int place = lane * kStep - (start & (kStep - 1)); place < end;
+         place += plan_.lanes.divisor() * kStep) {
+      if (kWhole && place < 0) continue;
+      Sweep(tensor + (offset_ + row * pitch_ + place), sweep * pitch_, buffer + (start + place),
+            sweep * plan_.pitch, count, body);
+    }
+  }
+
+  template <class Global, class Body>
+  __device__ static void Sweep(Global* global, int64_t global_step, T* shared, int shared_step, int count,
+                               const Body& body) {
+#pragma unroll 1
+    for (; count >= 4; count -= 4) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i, global += global_step, shared += shared_step) body(global, shared);
+    }
+#pragma unroll
+    for (int i = 0; i < 3; ++i, global += global_step, shared += shared_step) {
+      if (i < count) body(global, shared);
+    }
+  }
+
+  const Staging& plan_;
+  int64_t offset_;
+  int64_t pitch_;
+  int rows_;
+  int run_;
 };
 
 }  // namespace doppio::math

@@ -1,5 +1,6 @@
 // A block stages a box of the tensor that has long runs both in x and in y, and writes it out in y's order.
-// Every box is full: the last along an axis steps back and overlaps its neighbour, so nothing needs a bounds check.
+// Every box is full: the last along an axis steps back and overlaps its neighbour, so nothing needs a bounds
+// check.
 #include <bit>
 #include <numeric>
 
@@ -12,6 +13,8 @@
 namespace doppio::math {
 namespace {
 
+constexpr int kMostInPacket = 4;
+
 template <class Offset>
 struct TilePlan {
   // An axis that the box holds only part of. There are at most two.
@@ -23,6 +26,7 @@ struct TilePlan {
   Indexer<int, Offset, 4> tiles;  // to x, to y, and along each cut
   std::array<Cut, 2> cuts;
 
+  bool is_small = false;
   int run = 1;  // contiguous in x
   FixedDivisor<int> granules;
   Indexer<int, Offset, 2> runs;  // to x and to the buffer
@@ -37,12 +41,12 @@ struct TilePlan {
   int step = 1;
   Offset y_step = 0;
   int staged_step = 0;
-  std::array<int, kGranule> packet{};  // where the elements of a packet are, from its first
+  std::array<int, kMostInPacket> packet{};  // where the elements of a packet are, from its first
 };
 
 template <class T, int kPacket, class Offset>
-__global__ void __launch_bounds__(kThreads)
-    TransposeKernel(const __grid_constant__ TilePlan<Offset> plan, const T* __restrict__ x, T* __restrict__ y) {
+__global__ void __launch_bounds__(kThreads) TransposeKernel(const __grid_constant__ TilePlan<Offset> plan,
+                                                            const T* __restrict__ x, T* __restrict__ y) {
   constexpr int kStep = kPerGranule<T>;
   extern __shared__ uint4 shared_granules[];
   const auto staged = [&](int index) {
@@ -63,15 +67,19 @@ __global__ void __launch_bounds__(kThreads)
   x += x_offset;
   y += y_offset;
 
-  AwaitPreviousKernel();
+  const auto for_each_granule = [&](const auto& body) {
 #pragma unroll 2
-  for (int index = threadIdx.x; index < plan.runs.count() * plan.granules.divisor(); index += kThreads) {
-    const auto [run, granule] = plan.granules.DivMod(index);
-    const auto [from, to] = plan.runs(run);
-    const int start = skew + static_cast<int>(to);
-    const int place = granule * kStep - (start & (kStep - 1));
-    if (place < plan.run) CopyGranuleAsync(staged(start + place), x + (from + place), min(plan.run - place, kStep) * sizeof(T));
-  }
+    for (int index = threadIdx.x; index < plan.runs.count() * plan.granules.divisor(); index += kThreads) {
+      const auto [run, granule] = plan.granules.DivMod(index);
+      const auto [from, to] = plan.runs(run);
+      const int start = skew + static_cast<int>(to);
+      const int place = granule * kStep - (start & (kStep - 1));
+      if (place < plan.run) body(x + (from + place), start + place);
+    }
+  };
+  if (plan.is_small) for_each_granule([](const T* from, int /*to*/) { Prefetch(from); });
+  AwaitPreviousKernel();
+  for_each_granule([&](const T* from, int to) { CopyGranuleAsync(staged(to), from); });
   AwaitGranules();
 
 #pragma unroll 1
@@ -99,7 +107,9 @@ struct BoxAxis : Permutation::Axis {
 class Planner {
  public:
   Planner(const Permutation& permutation, const GpuTraits& gpu)
-      : bytes_(permutation.element_bytes), step_(static_cast<int>(kGranule / bytes_)), x_order_(permutation.InputOrder()) {
+      : bytes_(permutation.element_bytes),
+        step_(static_cast<int>(kGranule / bytes_)),
+        x_order_(permutation.InputOrder()) {
     for (const Permutation::Axis& axis : permutation.axes) axes_.push_back({axis});
     y_order_.resize(axes_.size());
     std::iota(y_order_.begin(), y_order_.end(), 0);
@@ -111,11 +121,20 @@ class Planner {
   void Run(CUDAContext& context, const void* x, void* y) {
     TilePlan<Offset> plan;
     PlanTiles(plan);
+    plan.is_small = plan.tiles.count() <= 4 * context.traits().multiprocessors && Tune("small_prefetch", 1);
     const int shared_bytes = PlanLoads(plan);
     const bool packets = PlanStores(plan);
-    if (Tune("debug", 0)) { std::string s; for (auto& a : axes_) s += fmt::format("{}/{} ", a.extent, a.size); Warn(fmt::format("box {} packets {} smem {} run {} items {} step {}/{}", s, packets, shared_bytes, plan.run, plan.items.count(), plan.step, plan.steps_end)); }
-    Launch(context, packets ? TransposeKernel<T, kPerGranule<T>, Offset> : TransposeKernel<T, 1, Offset>,
-           {.blocks = plan.tiles.count(), .shared_bytes = shared_bytes}, plan, static_cast<const T*>(x), static_cast<T*>(y));
+    if (Tune("debug", 0)) {
+      std::string s;
+      for (auto& a : axes_) s += fmt::format("{}/{} ", a.extent, a.size);
+      Warn(fmt::format("box {} packets {} smem {} run {} items {} step {}/{}", s, packets, shared_bytes,
+                       plan.run, plan.items.count(), plan.step, plan.steps_end));
+    }
+    Launch(context,
+           packets ? TransposeKernel<T, std::min(kPerGranule<T>, kMostInPacket), Offset>
+                   : TransposeKernel<T, 1, Offset>,
+           {.blocks = plan.tiles.count(), .shared_bytes = shared_bytes}, plan, static_cast<const T*>(x),
+           static_cast<T*>(y));
   }
 
  private:
@@ -137,15 +156,16 @@ class Planner {
       BoxAxis* axis = x_run * Tune("t_bias", 1) < y_run ? x_axis : y_axis;
       if (axis == nullptr) break;
       volume /= axis->extent;
-      axis->extent = axis->size <= 3 * axis->extent ? axis->size : 2 * axis->extent;
+      axis->extent = axis->size <= 7 * axis->extent / 2 ? axis->size : 2 * axis->extent;
       volume *= axis->extent;
     }
     // Even pieces overlap least. Runs of whole sectors are worth a little more overlap.
     for (BoxAxis& axis : axes_) {
       const int64_t sector = kSector / std::min<int64_t>(bytes_, kSector);
-      const int64_t unit = std::max(sector / std::gcd(axis.x_stride, sector), sector / std::gcd(axis.y_stride, sector));
+      const int64_t unit =
+          std::max(sector / std::gcd(axis.x_stride, sector), sector / std::gcd(axis.y_stride, sector));
       const int64_t even = EvenPiece(axis.size, axis.extent);
-      axis.extent = axis.size % (unit / 2 + unit % 2) == 0 ? std::min(RoundUp(even, unit), axis.extent) : even;
+      axis.extent = std::min(RoundUp(even, std::gcd(axis.size, unit)), axis.extent);
     }
   }
 
@@ -156,8 +176,8 @@ class Planner {
       const BoxAxis& axis = axes_[index];
       std::array<int64_t, 4> strides = {axis.extent * axis.x_stride, axis.extent * axis.y_stride, 0, 0};
       if (axis.size % axis.extent != 0) {
-        plan.cuts.at(cuts) = {static_cast<Offset>(axis.size - axis.extent), static_cast<Offset>(axis.x_stride),
-                              static_cast<Offset>(axis.y_stride)};
+        plan.cuts.at(cuts) = {static_cast<Offset>(axis.size - axis.extent),
+                              static_cast<Offset>(axis.x_stride), static_cast<Offset>(axis.y_stride)};
         strides[2 + cuts++] = axis.extent;
       }
       plan.tiles.Push(CeilDiv(axis.size, axis.extent), strides);
@@ -168,7 +188,8 @@ class Planner {
   template <class Offset>
   int PlanLoads(TilePlan<Offset>& plan) {
     const auto [run, last_in_run] = RunOf(x_order_);
-    bool aligned = run % step_ == 0 && (last_in_run == nullptr || last_in_run->size * last_in_run->x_stride % step_ == 0);
+    bool aligned = run % step_ == 0 &&
+                   (last_in_run == nullptr || last_in_run->size * last_in_run->x_stride % step_ == 0);
     plan.run = static_cast<int>(run);
     plan.granules = FixedDivisor<int>(CeilDiv(plan.run + (aligned ? 0 : step_ - 1), step_));
     int64_t span = int64_t{plan.granules.divisor()} * step_;
@@ -185,21 +206,24 @@ class Planner {
     return static_cast<int>(RoundUp((span + step_) * bytes_, 8 * kGranule));
   }
 
-  // Takes a packet out of the box's innermost axes, if it makes a box of its own that is aligned in every tile.
-  bool TakePacket(SmallVector<BoxAxis, 6>& box, std::array<int, kGranule>& packet) const {
+  // Takes a packet out of the box's innermost axes, if it makes a box of its own that is aligned in every
+  // tile.
+  bool TakePacket(SmallVector<BoxAxis, 6>& box, std::array<int, kMostInPacket>& packet) const {
     SmallVector<BoxAxis, 6> rest = box;
+    const int wanted = std::min(step_, kMostInPacket);
     int taken = 1;
     for (BoxAxis& axis : rest) {
-      const auto count = static_cast<int>(std::min<int64_t>(step_ / taken, axis.size));
-      if (step_ / taken % count != 0 || axis.size % count != 0 || axis.extent % count != 0) return false;
-      for (int i = taken; i < taken * count; ++i) packet[i] = packet[i - taken] + static_cast<int>(axis.staged_stride);
+      const auto count = static_cast<int>(std::min<int64_t>(wanted / taken, axis.size));
+      if (wanted / taken % count != 0 || axis.size % count != 0 || axis.extent % count != 0) return false;
+      for (int i = taken; i < taken * count; ++i)
+        packet[i] = packet[i - taken] + static_cast<int>(axis.staged_stride);
       taken *= count;
       axis.extent /= count;
       axis.y_stride *= count;
       axis.staged_stride *= count;
     }
-    if (taken == step_) box = rest;
-    return taken == step_;
+    if (taken == wanted) box = rest;
+    return taken == wanted;
   }
 
   template <class Offset>
@@ -228,7 +252,8 @@ class Planner {
         plan.y_step = static_cast<Offset>(plan.step * axis.y_stride);
         plan.staged_step = static_cast<int>(plan.step * axis.staged_stride);
       }
-      plan.items.Push(&axis == stepped ? plan.step : axis.extent, {axis.y_stride, axis.staged_stride, &axis == stepped});
+      plan.items.Push(&axis == stepped ? plan.step : axis.extent,
+                      {axis.y_stride, axis.staged_stride, &axis == stepped});
     }
     if (lane_stride >= 4 * kGranule && lane_stride % (2 * kGranule) == 0) {
       plan.swizzle_shift = std::max<int>(std::countr_zero<uint64_t>(lane_stride / kGranule), 3);

@@ -1,0 +1,56 @@
+// Shapes for the reductions and norms. tests/utils/slice_plan_test.cc checks that they reach every path.
+#pragma once
+
+#include <vector>
+
+#include "doppio/utils/dims.h"
+
+namespace doppio::testing {
+
+struct ReductionShape {
+  Dims dims;
+  Dims axes;
+
+  Dims kept() const {
+    Dims result = dims;
+    for (const int64_t axis : axes) result[axis] = 1;
+    return result;
+  }
+};
+
+inline const std::vector<ReductionShape> kReductionShapes = {
+    {{5, 1}, {1}},                               // nothing to reduce
+    {{3001, 3}, {1}},                            // short rows
+    {{700, 64}, {1}},                            // several rows to a warp
+    {{33, 1031}, {1}},                           // unaligned rows
+    {{3, 40000}, {1}},                           // long rows
+    {{600001}, {0}},                             // all
+    {{70, 4096}, {0}},                           // columns
+    {{60001, 3}, {0}},                           // narrow columns
+    {{6000, 100}, {0}},                          // tall columns
+    {{3, 5003}, {0}},                            // wide columns
+    {{301, 5, 3}, {1}},                          // many small matrices
+    {{60, 70, 49}, {0, 2}},                      // both ends
+    {{3, 60, 3136}, {0, 2}},                     // both ends, long runs
+    {{2, 999, 32, 8}, {1, 3}},                   // groups of channels
+    {{7, 11, 5, 13, 3, 17, 2}, {0, 2, 4, 6}},    // generic
+    {{9, 2, 31, 3, 16, 5, 2, 3}, {0, 2, 4, 6}},  // generic, with the last axis kept
+};
+
+// [N, C, H, W] and a number of groups. The tests run each in both orders.
+struct ImageShape {
+  Dims dims;
+  int64_t groups;
+};
+
+inline const std::vector<ImageShape> kImageShapes = {
+    {{3, 6, 1, 1}, 2},    {{5, 24, 7, 7}, 4},    {{2, 32, 12, 12}, 8},
+    {{1, 600, 7, 7}, 1},  {{2, 10, 61, 67}, 2},  {{4, 4, 160, 160}, 2},
+    {{1, 32, 96, 96}, 2}, {{1, 2, 701, 701}, 1}, {{700, 3, 2, 3}, 3},
+};
+
+// [rows, columns]
+inline const std::vector<Dims> kRowShapes = {{7, 2},     {1001, 5},  {3000, 96}, {130, 768}, {41, 1031},
+                                             {40, 4096}, {9, 20000}, {3, 70001}, {2, 400000}};
+
+}  // namespace doppio::testing

@@ -1,0 +1,127 @@
+#include "doppio/tests/harness/operator_check.h"
+
+namespace doppio::testing {
+namespace {
+
+OperatorCheck::Reference Gives(Arrays arrays) {
+  return [arrays = std::move(arrays)](const Arrays&) { return arrays; };
+}
+
+Array Part(const Array& whole, int axis, int64_t begin, int64_t size) {
+  Dims dims = whole.dims;
+  dims[axis] = size;
+  return Array::Generate(dims, [&](Dims index) {
+    index[axis] += begin;
+    return whole.at(index);
+  });
+}
+
+TEST_P(OnDevice, Views) {
+  const Array x = Normal({2, 3, 4});
+  const Array old({3}, {2, 3, 4});
+  Check("Reshape").Arg("shape", Dims{0, -1, 2}).Input(x).Outputs(2).Equals([&](const Arrays& in) {
+    return Arrays{in[0].As({2, 6, 2}), old};
+  });
+  Check("Reshape").Input(x).Input({{1}, {-1}}, c10::kInt).Equals([](const Arrays& in) {
+    return Arrays{in[0].As({24})};
+  });
+  Check("Reshape").Arg("shape", Dims{0, 5}).Input(Normal({2, 0})).Equals(Gives({Normal({0, 5})}));
+  Check("Flatten").Arg("axis", 2).Input(x).Equals([](const Arrays& in) { return Arrays{in[0].As({6, 4})}; });
+  Check("Dropout").Arg("is_test", 1).Input(x).Outputs(2).Equals([&](const Arrays& in) {
+    return Arrays{in[0], x * 0 + 1};
+  });
+  for (const char* type : {"Copy", "StopGradient"})
+    Check(type).Input(x).Equals([](const Arrays& in) { return in; });
+  Check("Reshape").Arg("shape", Dims{5, -1}).Input(x).IsRefused("must fit the shape [5, -1]");
+  Check("Reshape").Arg("shape", Dims{-1, -1}).Input(x).IsRefused("more than one -1");
+  Check("Dropout").Input(x).IsRefused("is_test");
+}
+
+TEST_P(OnDevice, ConcatAndSplit) {
+  for (const int axis : {0, 1, 2}) {
+    const Array whole = Uniform({8, 8, 8}, 0, 100);
+    const Array rounded(whole.ToTensor(c10::kChar));
+    const Arrays parts = {Part(rounded, axis, 0, 3), Part(rounded, axis, 3, 0), Part(rounded, axis, 3, 5)};
+    const Array sizes({3}, {3, 0, 5});
+    Check("Concat")
+        .Arg("axis", axis - 3)
+        .Input(parts[0])
+        .Input(parts[1])
+        .Input(parts[2])
+        .Outputs(2)
+        .Equals(Gives({rounded, sizes}));
+    Check("Split")
+        .Arg("axis", axis)
+        .Arg("split", Dims{3, 0, 5})
+        .Input(rounded)
+        .Outputs(3)
+        .Equals(Gives(parts));
+    Check("Split").Arg("axis", axis).Input(rounded).Input(sizes, c10::kInt).Outputs(3).Equals(Gives(parts));
+  }
+  const Array a({2}, {1, 2});
+  const Array b({2}, {3, 4});
+  const Array stacked({2, 2}, {1, 3, 2, 4});
+  Check("Concat").Arg("axis", 1).Arg("add_axis", 1).Input(a).Input(b).Equals(Gives({stacked}));
+  Check("Split").Arg("axis", 1).Arg("add_axis", 1).Input(stacked).Outputs(2).Equals(Gives({a, b}));
+  Check("Concat")
+      .Input(Normal({2, 3}))
+      .Input(Normal({3, 3}))
+      .IsRefused("'in1' is float32 [3, 3], but must have the shape [2, 3]");
+  Check("Split").Input(Normal({2, 5})).Outputs(2).IsRefused("must split into [2, 2] along axis 1");
+}
+
+TEST_P(OnDevice, TileAndExpand) {
+  for (const Dims& dims : {Dims{5, 3}, {2, 1031}, {300, 16}}) {
+    Check("Tile").Arg("tiles", 4).Arg("axis", 1).Input(Normal(dims)).Equals([&](const Arrays& in) {
+      return Arrays{Array::Generate({dims[0], 4 * dims[1]}, [&](const Dims& index) {
+        return in[0].at({index[0], index[1] % dims[1]});
+      })};
+    });
+    const Array shape({4}, {3, -1, 7, 1});
+    Check("Expand")
+        .Input(Normal({dims[0], 1, dims[1]}))
+        .Input(shape, c10::kLong)
+        .Equals([&](const Arrays& in) { return Arrays{in[0] + Normal({3, 1, 7, 1}) * 0}; })
+        .GradientIsRight();
+  }
+  Check("Tile")
+      .Input(Array({1}, {7}))
+      .Input({{1}, {2}}, c10::kInt)
+      .Input({{1}, {0}}, c10::kInt)
+      .Equals(Gives({Array({2}, {7, 7})}));
+  Check("Expand").Input(Normal({2, 3})).Input({{2}, {2, 4}}, c10::kLong).IsRefused("do not broadcast");
+  Check("Tile")
+      .Arg("tiles", int64_t{1} << 62)
+      .Input(Normal({8}))
+      .IsRefused("more elements than can be counted");
+}
+
+TEST_P(OnDevice, Fills) {
+  const auto filled = [](const Dims& dims, double value) {
+    return Gives({Array(dims, std::vector(Product(dims), value))});
+  };
+  Check("ConstantFill").Arg("shape", Dims{2, 3}).Arg("value", 1.5).Equals(filled({2, 3}, 1.5));
+  Check("ConstantFill").Arg("value", (int64_t{1} << 40) + 1).Equals(filled({}, 0x1p40 + 1));
+  Check("ConstantFill")
+      .Arg("dtype", "float16")
+      .Arg("extra_shape", Dims{2})
+      .Input(Normal({3}))
+      .Equals(filled({3, 2}, 0));
+  Check("ConstantFill")
+      .Arg("input_as_shape", 1)
+      .Input({{2}, {4, 5}}, c10::kLong)
+      .Input(Array({1}, {7}), c10::kFloat)
+      .Equals(filled({4, 5}, 7));
+  Check("GivenTensorIntFill")
+      .Arg("shape", Dims{2, 1})
+      .Arg("values", Dims{-3, 9})
+      .Equals(Gives({Array({2, 1}, {-3, 9})}));
+  Check("GivenTensorIntFill")
+      .Arg("shape", Dims{3})
+      .Arg("values", Dims{1, 2})
+      .IsRefused("does not hold its 2 values");
+  Check("ConstantFill").Arg("shape", Dims{-1}).IsRefused("negative");
+}
+
+}  // namespace
+}  // namespace doppio::testing

@@ -1,0 +1,166 @@
+// The planners run on the host, so these tests need no GPU.
+#include "doppio/utils/math/cuda/slice_plan.h"
+
+#include <set>
+
+#include "doppio/tests/harness/operator_check.h"
+#include "doppio/tests/harness/slice_shapes.h"
+#include "doppio/utils/math/broadcast_layout.h"
+#include "doppio/utils/math/cpu/slice_plan.h"
+#include "doppio/utils/math/cuda/hardware.h"
+
+namespace doppio::testing {
+namespace {
+
+using namespace math;  // NOLINT(google-build-using-namespace)
+
+constexpr GpuTraits kH100 = {132, 228 << 10, 227 << 10, true};
+constexpr GpuTraits kRtx3090 = {82, 100 << 10, 99 << 10, false};
+
+constexpr ProgramTraits kMoments = {c10::kFloat, 1, 0, 3, 0, false, Writes::kNothing};
+constexpr ProgramTraits kNorm = {c10::kFloat, 1, 2, 3, 0, false, Writes::kAfterReducing};
+constexpr ProgramTraits kRowGradient = {c10::kFloat, 2, 2, 2, 2, true, Writes::kAfterReducing};
+
+SliceLayout RandomLayout(int64_t most) {
+  const Dims dims = RandomDims(static_cast<int>(RandomInt(1, 8)), most);
+  Dims kept = dims;
+  for (int64_t& size : kept) size = RandomInt(0, 1) == 0 ? 1 : size;
+  return SliceLayout::OfReduction(dims, kept);
+}
+
+std::string PathOf(const GpuSlicePlan& plan) {
+  constexpr std::array kSharing = {"alone", "cluster", "last arrival", "resident"};
+  return std::string(kSharing[static_cast<int>(plan.sharing)]) +
+         (plan.parts.divisor() < plan.tiling.chunks() ? " streaming" : "") +
+         (plan.groups > 1 ? " in groups" : "");
+}
+
+// The paths that some layouts take on all the test targets together.
+std::set<std::string> PathsOf(const std::vector<SliceLayout>& layouts, ProgramTraits program) {
+  std::set<std::string> paths;
+  for (const auto& [multiprocessors, hopper] :
+       {std::pair(132, true), {kFewMultiprocessors, true}, {kFewMultiprocessors, false}}) {
+    GpuTraits gpu = kH100;
+    gpu.multiprocessors = multiprocessors;
+    gpu.hopper = hopper;
+    for (const SliceLayout& layout : layouts) {
+      for (const ScalarType dtype : {c10::kFloat, c10::kHalf, c10::kDouble}) {
+        program.dtype = dtype;
+        const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
+        paths.insert(
+            {PathOf(plan), std::array{"elements", "along", "across"}[static_cast<int>(plan.access)]});
+      }
+    }
+  }
+  return paths;
+}
+
+void ExpectReached(const std::set<std::string>& paths, const std::vector<std::string>& wanted) {
+  for (const std::string& path : wanted)
+    EXPECT_TRUE(paths.contains(path)) << path << " is not in " << ::testing::PrintToString(paths);
+}
+
+TEST(GpuSlicePlan, TestShapesReachEveryPath) {
+  std::vector<SliceLayout> reductions;
+  std::vector<SliceLayout> norms;
+  std::vector<SliceLayout> rows;
+  for (const ReductionShape& shape : kReductionShapes)
+    reductions.push_back(SliceLayout::OfReduction(shape.dims, shape.kept()));
+  for (const auto& [dims, groups] : kImageShapes) {
+    norms.push_back(NormShape{dims[0], 1, groups, dims[1] / groups, dims[2] * dims[3]}.Layout());
+    norms.push_back(NormShape{dims[0], dims[2] * dims[3], groups, dims[1] / groups, 1}.Layout());
+  }
+  for (const Dims& dims : kRowShapes)
+    rows.push_back(NormShape{.batch = dims[0], .channels = dims[1]}.Layout());
+
+  ExpectReached(PathsOf(reductions, kMoments),
+                {"along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
+                 "last arrival streaming", "last arrival in groups"});
+  ExpectReached(PathsOf(norms, kNorm),
+                {"along", "across", "elements", "alone", "cluster", "resident", "resident streaming"});
+  ExpectReached(PathsOf(rows, kRowGradient),
+                {"along", "elements", "alone", "resident", "resident streaming"});
+}
+
+TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
+  SeedRandom(1);
+  for (int draw = 0; draw < 3000; ++draw) {
+    const GpuTraits& gpu = draw % 2 == 0 ? kH100 : kRtx3090;
+    const int64_t most = int64_t{1} << RandomInt(4, 34);
+    const Dims dims = RandomDims(4, most);
+    for (auto [layout, program] :
+         {std::pair(RandomLayout(most), kMoments),
+          {NormShape{dims[0], 1, dims[1], dims[2], dims[3]}.Layout(), kNorm},
+          {NormShape{dims[0], dims[1], dims[2], dims[3], 1}.Layout(), kNorm},
+          {NormShape{1, dims[0] * dims[1], dims[2], 1, dims[3]}.Layout(), kNorm},
+          {NormShape{.batch = dims[0] * dims[1], .channels = 2 * dims[2] * dims[3]}.Layout(),
+           kRowGradient}}) {
+      program.dtype = std::array{c10::kFloat, c10::kHalf, c10::kDouble}[draw % 3];
+      const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
+      SCOPED_TRACE(fmt::format("draw {}, {}", draw, PathOf(plan)));
+      ASSERT_LE(plan.shared_bytes, gpu.shared_bytes_per_block - kStaticSharedBytes);
+      ASSERT_TRUE(gpu.hopper || plan.sharing != Sharing::kCluster);
+      if (plan.sharing != Sharing::kResident && plan.sharing != Sharing::kLastArrival) continue;
+      const int64_t slots =
+          int64_t{plan.sharing == Sharing::kResident ? 2 : 1} * plan.blocks / plan.parts.divisor();
+      const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));
+      ASSERT_LE(slots * (plan.parts.divisor() + plan.groups) * plan.max_slices * state_bytes,
+                BlockExchange::kBytes);
+      ASSERT_LE(slots * (plan.groups + 1), BlockExchange::kCounters);
+      if (plan.sharing != Sharing::kResident) continue;
+      const int fitting = gpu.shared_bytes_per_multiprocessor / (plan.shared_bytes + 1024);
+      ASSERT_LE(plan.blocks,
+                gpu.multiprocessors * std::min(fitting, BlocksPerMultiprocessor(program.writes)));
+    }
+  }
+}
+
+TEST(CpuSlicePlan, TestShapesReachEveryLoop) {
+  const CPUContext context(3);
+  std::set<PieceLoops::Lanes> lanes;
+  std::set<bool> shares_tiles;
+  for (const ReductionShape& shape : kReductionShapes) {
+    const CpuSlicePlan plan =
+        PlanSlices(context, SliceLayout::OfReduction(shape.dims, shape.kept()), kMoments);
+    PieceLoops loops;
+    loops.Update(plan, plan.tiling.Largest(), plan.tiling.pitch());
+    lanes.insert(loops.lanes);
+    shares_tiles.insert(plan.parts > 1);
+  }
+  EXPECT_EQ(lanes.size(), 3);
+  EXPECT_EQ(shares_tiles.size(), 2);
+}
+
+TEST(Tiling, PiecesCoverEveryElementOnce) {
+  SeedRandom(2);
+  for (int draw = 0; draw < 500; ++draw) {
+    const SliceLayout layout = RandomLayout(20000);
+    const TileLimits limits = {RandomInt(64, 3000), RandomInt(0, 8), RandomInt(1, 64), 8};
+    const Tiling tiling(layout, limits);
+    std::vector<int> visits(layout.elements());
+    for (int index = 0; index < tiling.tiles() * tiling.chunks(); ++index) {
+      const Piece piece = tiling.Locate(index / tiling.chunks(), index % tiling.chunks());
+      ASSERT_LE(piece.rows * piece.run + piece.cells() * limits.cell_cost, limits.capacity)
+          << "draw " << draw;
+      for (int i = 0; i < piece.rows * piece.run; ++i)
+        ++visits.at(piece.offset + i / piece.run * tiling.pitch() + i % piece.run);
+    }
+    ASSERT_EQ(std::count(visits.begin(), visits.end(), 1), layout.elements()) << "draw " << draw;
+  }
+}
+
+TEST(BroadcastLayout, PartsCoverTheOutputInOrder) {
+  const BroadcastLayout layout({3, 50, 7}, {{3, 1, 7}, {50, 1}});
+  int64_t next = 0;
+  layout.ForEachPart(150, [&](const BroadcastLayout& part, int64_t y_offset, IntArrayRef x_offsets) {
+    EXPECT_LE(part.elements(), 150);
+    EXPECT_EQ(y_offset, next);
+    EXPECT_EQ(x_offsets[0], next / 350 * 7);
+    EXPECT_EQ(x_offsets[1], next / 7 % 50);
+    next += part.elements();
+  });
+  EXPECT_EQ(next, 3 * 50 * 7);
+}
+
+}  // namespace
+}  // namespace doppio::testing
