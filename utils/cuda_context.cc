@@ -77,9 +77,9 @@ CUDAContext::CUDAContext(int index)
   CheckCuda(cudaMallocHost(reinterpret_cast<void**>(&queue_->index_fault), sizeof(IndexFault)));
   *queue_->index_fault = {};
 
-  constexpr int64_t kCounterBytes = BlockExchange::kCounters * sizeof(unsigned);
-  exchange_ = Allocate(BlockExchange::kBytes + kCounterBytes);
-  CheckCuda(cudaMemsetAsync(exchange().counters, 0, kCounterBytes, stream()));
+  constexpr int64_t kExchangeBytes = 2 * BlockExchange::kBytes + (BlockExchange::kCounters + 1) * sizeof(unsigned);
+  exchange_ = Allocate(kExchangeBytes);
+  CheckCuda(cudaMemsetAsync(exchange_.get(), 0, kExchangeBytes, stream()));
 }
 
 CUDAContext::~CUDAContext() { cudaStreamSynchronize(stream()); }
@@ -88,7 +88,8 @@ CUstream_st* CUDAContext::stream() const { return queue_->stream; }
 
 BlockExchange CUDAContext::exchange() const {
   char* memory = static_cast<char*>(exchange_.get());
-  return {memory, reinterpret_cast<unsigned*>(memory + BlockExchange::kBytes)};
+  auto* counters = reinterpret_cast<unsigned*>(memory + 2 * BlockExchange::kBytes);
+  return {memory, reinterpret_cast<uint64_t*>(memory + BlockExchange::kBytes), counters, counters + BlockExchange::kCounters};
 }
 
 IndexFault* CUDAContext::index_fault() { return queue_->index_fault; }

@@ -20,13 +20,15 @@ struct GpuTraits {
   bool hopper;  // it has clusters and overlapped launches, and the kernels were compiled for them
 };
 
-// Where the blocks of one kernel pass partial results. Every kernel leaves the counters at zero.
+// Where the blocks of one kernel pass partial results; see math/cuda/exchange.cuh.
 struct BlockExchange {
-  static constexpr int64_t kBytes = int64_t{8} << 20;
+  static constexpr int64_t kBytes = int64_t{4} << 20;  // of the values, and of the letters
   static constexpr int64_t kCounters = 16384;
 
   void* values;
-  unsigned* counters;
+  uint64_t* letters;   // no tag in them is above the epoch
+  unsigned* counters;  // every kernel leaves them at zero
+  unsigned* epoch;
 };
 
 // One stream, and a memory pool that allocates and frees in its order.

@@ -17,9 +17,9 @@ using namespace math;  // NOLINT(google-build-using-namespace)
 constexpr GpuTraits kH100 = {132, 228 << 10, 227 << 10, true};
 constexpr GpuTraits kRtx3090 = {82, 100 << 10, 99 << 10, false};
 
-constexpr ProgramTraits kMoments = {c10::kFloat, 1, 0, 3, 0, false, Writes::kNothing};
-constexpr ProgramTraits kNorm = {c10::kFloat, 1, 2, 3, 0, false, Writes::kAfterReducing};
-constexpr ProgramTraits kRowGradient = {c10::kFloat, 2, 2, 2, 2, true, Writes::kAfterReducing};
+constexpr ProgramTraits kMoments = {c10::kFloat, 1, 0, 3, 0, 0, false, Writes::kNothing};
+constexpr ProgramTraits kNorm = {c10::kFloat, 1, 2, 3, 0, 0, false, Writes::kAfterReducing};
+constexpr ProgramTraits kRowGradient = {c10::kFloat, 2, 2, 2, 1, 2, true, Writes::kAfterReducing};
 
 SliceLayout RandomLayout(int64_t most) {
   const Dims dims = RandomDims(static_cast<int>(RandomInt(1, 8)), most);
@@ -48,7 +48,7 @@ std::set<std::string> PathsOf(const std::vector<SliceLayout>& layouts, ProgramTr
         program.dtype = dtype;
         const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
         paths.insert(
-            {PathOf(plan), std::array{"elements", "along", "across"}[static_cast<int>(plan.access)]});
+            {PathOf(plan), std::array{"elements", "along", "across", "rows"}[static_cast<int>(plan.access)]});
       }
     }
   }
@@ -73,13 +73,11 @@ TEST(GpuSlicePlan, TestShapesReachEveryPath) {
   for (const Dims& dims : kRowShapes)
     rows.push_back(NormShape{.batch = dims[0], .channels = dims[1]}.Layout());
 
-  ExpectReached(PathsOf(reductions, kMoments),
-                {"along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
+  ExpectReached(PathsOf(reductions, kMoments), {"rows", "along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
                  "last arrival streaming", "last arrival in groups"});
   ExpectReached(PathsOf(norms, kNorm),
                 {"along", "across", "elements", "alone", "cluster", "resident", "resident streaming"});
-  ExpectReached(PathsOf(rows, kRowGradient),
-                {"along", "elements", "alone", "resident", "resident streaming"});
+  ExpectReached(PathsOf(rows, kRowGradient), {"rows", "along", "elements", "alone", "resident", "resident streaming"});
 }
 
 TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
@@ -104,7 +102,8 @@ TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
       const int64_t slots =
           int64_t{plan.sharing == Sharing::kResident ? 2 : 1} * plan.blocks / plan.parts.divisor();
       const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));
-      ASSERT_LE(slots * (plan.parts.divisor() + plan.groups) * plan.max_slices * state_bytes,
+      const int64_t row_bytes = plan.sharing == Sharing::kResident ? 2 * state_bytes * (plan.parts.divisor() + 1) : state_bytes * (plan.parts.divisor() + plan.groups);
+ ASSERT_LE(slots * plan.max_slices * row_bytes,
                 BlockExchange::kBytes);
       ASSERT_LE(slots * (plan.groups + 1), BlockExchange::kCounters);
       if (plan.sharing != Sharing::kResident) continue;

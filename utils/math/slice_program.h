@@ -83,6 +83,7 @@ struct ProgramTraits {
   int inputs;
   int cell_words;
   int state_words;
+  int column_parameters;
   int column_sums;
   bool takes_rows;  // it needs each slice to be one run, walked along
   Writes writes;
@@ -95,6 +96,7 @@ constexpr ProgramTraits TraitsOf() {
       .inputs = Program::kInputs,
       .cell_words = std::tuple_size_v<typename Program::Cell>,
       .state_words = std::tuple_size_v<typename Program::State>,
+      .column_parameters = Program::kColumnParameters,
       .column_sums = Program::kColumnSums,
       .takes_rows = Program::kColumnParameters > 0 || Program::kPivot == Pivot::kLargest,
       .writes = Program::kWrites,

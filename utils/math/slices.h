@@ -5,7 +5,7 @@
 #include "doppio/utils/math/slice_program.h"
 
 #ifdef DOPPIO_BACKEND_CUDA
-#include "doppio/utils/math/cuda/slice_kernel.cuh"
+#include "doppio/utils/math/cuda/slices.cuh"
 #else
 #include "doppio/utils/math/cpu/slice_worker.h"
 #endif

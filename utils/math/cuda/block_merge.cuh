@@ -1,5 +1,4 @@
-// Merges partial States within a warp, a block, a cluster or the grid. The order depends on the plan alone,
-// never on timing, so results repeat to the bit.
+// Merges partial States within a warp or a block. The order never depends on timing, so results repeat to the bit.
 #pragma once
 
 #include <cub/block/block_reduce.cuh>
@@ -61,60 +60,5 @@ __device__ inline void MergeParts(int parts, int items, const Load& load, const 
   }
   __syncthreads();
 }
-
-// Reads what another block wrote, past this multiprocessor's L1 cache.
-template <class State>
-__device__ inline State LoadPublished(const State* from) {
-  State state;
-#pragma unroll
-  for (int word = 0; word < state.size(); ++word) state[word] = __ldcg(from->data() + word);
-  return state;
-}
-
-// Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at
-// 0.
-__device__ inline bool ArriveLast(unsigned* counter, int blocks) {
-  __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
-    __threadfence();
-  }
-  return __syncthreads_or(last);
-}
-
-// `waiters` resident blocks wait until `writers` of them have published their writes. The counter counts the
-// writers in and the waiters out, and so ends at 0.
-__device__ inline void AwaitWriters(unsigned* counter, bool writes, int writers, int waiters) {
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    const unsigned last = writers + waiters - 1;
-    __threadfence();
-    if (writes) atomicInc(counter, last);
-    while (*static_cast<volatile unsigned*>(counter) < writers) __nanosleep(32);
-    __threadfence();
-    atomicInc(counter, last);
-  }
-  __syncthreads();
-}
-
-// A cluster's barrier, in two halves, and another block's shared memory. Only plans for sm_90 and later get
-// here.
-#if __CUDA_ARCH__ >= 900
-__device__ inline void ClusterArrive() { __cluster_barrier_arrive(); }
-__device__ inline void ClusterWait() { __cluster_barrier_wait(); }
-template <class T>
-__device__ inline const T* InClusterBlock(const T* shared, int block) {
-  return static_cast<const T*>(__cluster_map_shared_rank(shared, block));
-}
-#else
-__device__ inline void ClusterArrive() { __trap(); }
-__device__ inline void ClusterWait() {}
-template <class T>
-__device__ inline const T* InClusterBlock(const T* shared, int /*block*/) {
-  return shared;
-}
-#endif
 
 }  // namespace doppio::math

@@ -27,7 +27,7 @@ void ForEach(CUDAContext& context, int64_t count, const Functor& functor) {
 }
 
 // Rows of whole granules. Each thread has several loads in flight.
-inline constexpr int kGranulesPerThread = 4;
+inline constexpr int kGranulesPerThread = 2;
 
 template <class Functor>
 __global__ void __launch_bounds__(kThreads)

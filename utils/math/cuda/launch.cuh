@@ -9,9 +9,16 @@ namespace doppio::math {
 struct Grid {
   int64_t blocks;
   int shared_bytes = 0;
+  int threads = kThreads;
   int cluster = 1;
   bool resident = false;  // blocks wait for each other, so all must run at once
 };
+
+// On a cache line: copies to shared memory that is offset against its source take twice the requests.
+__device__ inline char* DynamicShared() {
+  extern __shared__ __align__(kLine) char dynamic_shared[];
+  return dynamic_shared;
+}
 
 // Lets the next kernel's blocks take free places, once all of this one's have said so.
 __device__ inline void AdmitNextKernel() {
@@ -54,7 +61,7 @@ void Launch(CUDAContext& context, void (*kernel)(Parameters...), const Grid& gri
                            .val = {.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1}}};
   }
   const cudaLaunchConfig_t config = {
-      dim3(grid.blocks), dim3(kThreads), static_cast<size_t>(grid.shared_bytes),
+      dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
       context.stream(),  attributes,     count};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, args...));
 }

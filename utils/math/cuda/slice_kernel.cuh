@@ -2,7 +2,7 @@
 // memory sees only wide, contiguous accesses whatever the shape, and a norm reads its input once.
 #pragma once
 
-#include "doppio/utils/math/cuda/block_merge.cuh"
+#include "doppio/utils/math/cuda/exchange.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
 #include "doppio/utils/math/cuda/slice_plan.h"
 #include "doppio/utils/math/cuda/staging.cuh"
@@ -24,8 +24,7 @@ class SliceBlock {
 
  public:
   __device__ SliceBlock(const GpuSlicePlan& plan, const Program& program,
-                        const SliceStreams<Program>& streams, BlockExchange exchange, char* shared)
-      : plan_(plan), program_(program), streams_(streams), exchange_(exchange), shared_(shared) {
+                        const SliceStreams<Program>& streams) : plan_(plan), program_(program), streams_(streams) {
     const CellWalk& walk = plan.walk;
     const int lane = threadIdx.x & ((1 << walk.lane_bits) - 1);
     const auto [crew, team] = walk.teams.DivMod(threadIdx.x >> walk.lane_bits);
@@ -38,11 +37,12 @@ class SliceBlock {
     first_state_ = (threadIdx.x & walk.shuffles) == 0 ? share * plan.max_cells : -1;
   }
 
-  __device__ void Run() {
+  __device__ void Run(BlockExchange memory) {
     const auto [first_tile, part] = plan_.parts.DivMod(blockIdx.x);
     const int parts = plan_.parts.divisor();
     const int chunks = plan_.tiling.chunks();
     Piece piece = plan_.tiling.Locate(first_tile, part);
+    const Exchange<Program> exchange(plan_, memory, DynamicShared(), part);
     if (plan_.is_small && plan_.prefetches) StartPrefetch(piece);
     // Blocks that last the whole kernel would be spread unevenly if they came in while the last kernel's
     // drain.
@@ -55,11 +55,7 @@ class SliceBlock {
       for (;; piece = plan_.tiling.Locate(tile, chunk += parts)) {
         const bool first = chunk == part;
         const bool last = chunk + parts >= chunks;
-        Stage(piece, first);
-        if constexpr (Program::kWrites == Writes::kAfterReducing) {
-          const int next = tile + plan_.tiles_at_once;
-          if (plan_.prefetches && next < plan_.tiling.tiles()) StartPrefetch(plan_.tiling.Locate(next, part));
-        }
+        Stage(piece, first, last || Program::kWrites != Writes::kAfterReducing);
         if constexpr (Program::kColumnSums > 0) SumColumns(piece, first_tile, round == 0);
         Reduce(piece, first || plan_.folds, last, carried);
         if constexpr (Program::kWrites == Writes::kWhileReading) Unstage(piece);
@@ -67,29 +63,31 @@ class SliceBlock {
         if (last) break;
       }
 
-      const int slot = plan_.sharing == Sharing::kResident ? 2 * first_tile + (round & 1) : tile;
-      tile += plan_.tiles_at_once;
-      const bool done = Program::kWrites != Writes::kAfterReducing || tile >= plan_.tiling.tiles();
+      const int next = tile + plan_.tiles_at_once;
+      const bool done = Program::kWrites != Writes::kAfterReducing || next >= plan_.tiling.tiles();
+      if constexpr (Program::kWrites == Writes::kAfterReducing) {
+        if (plan_.prefetches && !done) StartPrefetch(plan_.tiling.Locate(next, part));
+      }
       if (done) AdmitNextKernel();
-      const bool stores = Exchange(piece.slices, part, slot);
+      const bool stores = exchange.Merge(tile, round, piece.slices);
       if constexpr (Program::kWrites == Writes::kAfterReducing) {
         // Backwards: the last chunk is still staged, and the ones before it are the likeliest to be cached.
 #pragma unroll 1
-        for (;; Stage(piece, false)) {
+        for (;; Stage(piece, false, true)) {
           Apply(piece);
           Unstage(piece);
           if (chunk == part) break;
-          piece = plan_.tiling.Locate(tile - plan_.tiles_at_once, chunk -= parts);
+          piece = plan_.tiling.Locate(tile, chunk -= parts);
         }
       }
 #pragma unroll 1
       for (int slice = threadIdx.x; stores && slice < piece.slices; slice += kThreads) {
         program_.Store(piece.first_slice + slice, results()[slice]);
       }
-      if (plan_.sharing == Sharing::kCluster) ClusterWait();  // others may still be reading our totals
       if (done) break;
-      piece = plan_.tiling.Locate(tile, part);
+      piece = plan_.tiling.Locate(tile = next, part);
     }
+    exchange.Leave();
     if constexpr (Program::kColumnSums > 0) FlushColumnSums(piece, first_tile);
   }
 
@@ -98,7 +96,7 @@ class SliceBlock {
 
   template <class Element>
   __device__ Element* At(int bytes) const {
-    return reinterpret_cast<Element*>(shared_ + bytes);
+    return reinterpret_cast<Element*>(DynamicShared() + bytes);
   }
   __device__ T* buffer(int input) const { return At<T>(input * plan_.buffer_bytes); }
   __device__ State* states() const { return At<State>(plan_.states_at); }
@@ -119,10 +117,10 @@ class SliceBlock {
   }
 
   // Every step that reads the buffers ends on a barrier, so this one need not begin with one.
-  __device__ void Stage(const Piece& piece, bool first) const {
+  __device__ void Stage(const Piece& piece, bool first, bool final_read) const {
 #pragma unroll
     for (int index = 0; index < Program::kInputs; ++index)
-      RunsOf(piece).StartLoad(input(index), buffer(index));
+      RunsOf(piece).StartLoad(input(index), buffer(index), CachePolicy(plan_.evicts && final_read));
     if constexpr (kHasCells) {
 #pragma unroll 1
       for (int cell = threadIdx.x; (first || plan_.folds) && cell < piece.cells(); cell += kThreads) {
@@ -135,7 +133,7 @@ class SliceBlock {
   }
 
   __device__ void Unstage(const Piece& piece) const {
-    if (streams_.output != nullptr) RunsOf(piece).Store(buffer(0), static_cast<T*>(streams_.output));
+    if (streams_.output != nullptr) RunsOf(piece).Store(buffer(0), static_cast<T*>(streams_.output), CachePolicy(plan_.evicts));
     __syncthreads();
   }
 
@@ -154,7 +152,7 @@ class SliceBlock {
         (walk.split == CellWalk::Split::kInner ? depth : walk.inner_count) * walk.inner_stride;
     const int outer_count =
         walk.split == CellWalk::Split::kOuter ? depth * walk.outer_per_depth : walk.outer.count();
-    return {StagedRuns<T>::Skew(piece), inner_start_ < inner_end ? outer_count : 0, inner_end,
+    return {RunsOf(piece).skew(), inner_start_ < inner_end ? outer_count : 0, inner_end,
             piece.position};
   }
 
@@ -202,14 +200,7 @@ class SliceBlock {
     if constexpr (Program::kColumnParameters > 0) {
 #pragma unroll
       for (int index = 0; index < Program::kColumnParameters; ++index) {
-        std::array<Acc, kElements> packet;
-#pragma unroll
-        for (int i = 0; i < kElements; ++i) packet[i] = Program::AbsentParameter(index);
-        if (const Vector<Acc>& parameter = program_.column_parameters[index]) {
-          packet = parameter.template LoadAs<T>(
-              [=](const auto* from) { return LoadWide<kElements>(from + to_column + at); });
-        }
-        spread(Program::kInputs + index, packet);
+        spread(Program::kInputs + index, LoadColumnParameter<T, kElements>(program_, index, to_column + at));
       }
     }
     return values;
@@ -311,52 +302,6 @@ class SliceBlock {
     }
   }
 
-  // From every part's totals() to results(). Returns whether this is the block that stores them.
-  __device__ bool Exchange(int slices, int part, int slot) const {
-    constexpr bool kAllNeedResults = Program::kWrites == Writes::kAfterReducing;
-    if (plan_.sharing == Sharing::kAlone) return true;
-    const int parts = plan_.parts.divisor();
-    const auto keep = [&](int slice, const State& state) { results()[slice] = state; };
-    if (plan_.sharing == Sharing::kCluster) {
-      ClusterArrive();
-      ClusterWait();
-      if (kAllNeedResults || part == 0) {
-        MergeParts<Program>(
-            parts, slices, [&](int from, int slice) { return InClusterBlock(totals(), from)[slice]; }, keep);
-      }
-      ClusterArrive();
-      return part == 0;
-    }
-
-    // Each slice has a row with every part's State, then every group's.
-    const int row = parts + plan_.groups;
-    State* published = static_cast<State*>(exchange_.values) + int64_t{slot} * row * plan_.max_slices;
-    unsigned* counters = exchange_.counters + slot * (plan_.groups + 1);
-    for (int slice = threadIdx.x; slice < slices; slice += kThreads)
-      published[slice * row + part] = totals()[slice];
-    const int group = part / plan_.fan_in;
-    bool writes = true;
-#pragma unroll 1
-    for (bool top = plan_.groups == 1;; top = true) {
-      const int first = plan_.groups > 1 && top ? parts : group * plan_.fan_in;
-      const int count = plan_.groups > 1 && top ? plan_.groups : min(plan_.fan_in, parts - first);
-      if (kAllNeedResults && top) {
-        AwaitWriters(counters, writes, count, parts);
-      } else if (!ArriveLast(counters + (top ? 0 : 1 + group), count)) {
-        if (!kAllNeedResults) return false;
-        writes = false;
-        continue;
-      }
-      MergeParts<Program>(
-          count, slices,
-          [&](int from, int slice) { return LoadPublished(published + slice * row + first + from); },
-          [&](int slice, const State& state) {
-            (top ? results()[slice] : published[slice * row + parts + group]) = state;
-          });
-      if (top) return !kAllNeedResults || part == 0;
-    }
-  }
-
   __device__ void Apply(const Piece& piece) const {
     const Path path = PathThrough(piece);
     const int cells = outer_first_ < path.outer_count ? piece.cells() : 0;
@@ -401,7 +346,7 @@ class SliceBlock {
       }
 #pragma unroll 1
       for (int slice = crew; slice < piece.slices; slice += plan_.column_crews) {
-        const int at = StagedRuns<T>::Skew(piece) + slice * columns + column;
+        const int at = RunsOf(piece).skew() + slice * columns + column;
         const auto first = LoadWide<kElements>(buffer(0) + at);
         const auto second = LoadWide<kElements>(buffer(1) + at);
         const Cell cell = CellAt(slice);
@@ -434,8 +379,6 @@ class SliceBlock {
   const GpuSlicePlan& plan_;
   const Program& program_;
   const SliceStreams<Program>& streams_;
-  BlockExchange exchange_;
-  char* shared_;
   int first_cell_;
   int outer_first_;
   int inner_start_;  // as an offset
@@ -446,31 +389,7 @@ template <class Program, class T, Access kAccess>
 __global__ void __launch_bounds__(kThreads, BlocksPerMultiprocessor(Program::kWrites))
     SliceKernel(const __grid_constant__ GpuSlicePlan plan, const __grid_constant__ Program program,
                 const __grid_constant__ SliceStreams<Program> streams, BlockExchange exchange) {
-  extern __shared__ uint4 shared_granules[];
-  SliceBlock<Program, T, kAccess>(plan, program, streams, exchange, reinterpret_cast<char*>(shared_granules))
-      .Run();
-}
-
-inline GpuSlicePlan PlanSlices(const CUDAContext& context, const SliceLayout& layout,
-                               const ProgramTraits& program) {
-  return PlanSlices(context.traits(), layout, program);
-}
-
-template <class T, class Program>
-void RunPlanned(CUDAContext& context, const GpuSlicePlan& plan, const Program& program,
-                const SliceStreams<Program>& streams) {
-  auto kernel = SliceKernel<Program, T, Access::kElement>;
-  if constexpr (HasQuadKernels(kTypeOf<T>)) {
-    if (plan.access == Access::kQuadAlong) kernel = SliceKernel<Program, T, Access::kQuadAlong>;
-    if constexpr (!TraitsOf<Program, T>().takes_rows) {
-      if (plan.access == Access::kQuadAcross) kernel = SliceKernel<Program, T, Access::kQuadAcross>;
-    }
-  }
-  const Grid grid = {.blocks = plan.blocks,
-                     .shared_bytes = plan.shared_bytes,
-                     .cluster = plan.sharing == Sharing::kCluster ? plan.parts.divisor() : 1,
-                     .resident = plan.sharing == Sharing::kResident};
-  Launch(context, kernel, grid, plan, program, streams, context.exchange());
+  SliceBlock<Program, T, kAccess>(plan, program, streams).Run(exchange);
 }
 
 }  // namespace doppio::math

@@ -29,7 +29,8 @@ class Planner {
         bytes_(layout.elements() * element_bytes_) {}
 
   GpuSlicePlan Plan() const {
-    if (bytes_ <= Tune("small_input", 64 << 10) * gpu_.multiprocessors) {
+    if (const auto plan = PlanRows()) return *plan;
+    if (is_small()) {
       if (auto plan = PlanSmall()) {
         plan->is_small = true;
         plan->prefetches = Tune("small_prefetch", 1);
@@ -41,6 +42,41 @@ class Planner {
 
  private:
   int max_cluster() const { return gpu_.hopper && program_.column_sums == 0 ? Tune("cluster", 8) : 1; }
+
+  bool is_small() const { return bytes_ <= Tune("small_input", 64 << 10) * gpu_.multiprocessors; }
+
+  std::optional<GpuSlicePlan> PlanRows() const {
+    const auto& axes = layout_.axes;
+    const int per_lane = GranulesPerLane(program_);
+    const int64_t granules = layout_.slice_size / step_;
+    const bool are_rows = !axes.empty() && axes[0].role == Role::kReduced && axes[0].size == layout_.slice_size;
+    if (!are_rows || !HasFastKernels(program_.dtype) || layout_.slice_size % step_ != 0 || granules < 2 ||
+        granules > int64_t{per_lane} * kMostRowThreads || !Tune("rows", 1)) {
+      return std::nullopt;
+    }
+    // Two lanes fill a sector. A small input is better spread thinly.
+    const int64_t fewest = std::max<int64_t>(CeilDiv(granules, per_lane), Tune("row_lanes", 2));
+    const int lanes = static_cast<int>(std::bit_ceil<uint64_t>(is_small() ? std::max(fewest, std::min<int64_t>(granules, Tune("small_lanes", kWarp))) : fewest));
+    GpuSlicePlan plan;
+    plan.access = Access::kRows;
+    RowPlan& rows = plan.rows;
+    rows = {layout_.slices, static_cast<int>(layout_.slice_size), std::countr_zero<unsigned>(lanes),
+            std::max(lanes, is_small() ? Tune("small_threads", 64) : Tune("row_threads", 128))};
+    const int teams = rows.threads / lanes;
+    int64_t blocks = CeilDiv(layout_.slices, teams);
+    // What a thread keeps for its columns is worth keeping for many rows.
+    if (program_.column_parameters > 0) {
+      const int waves = program_.column_sums > 0 ? 1 : Tune("row_waves", 4);
+      blocks = EvenPiece(blocks, int64_t{waves} * gpu_.multiprocessors * (RowThreadsPerMultiprocessor(program_) / rows.threads));
+    }
+    plan.blocks = static_cast<int>(std::min<int64_t>(blocks, INT32_MAX));
+    rows.loops = int64_t{plan.blocks} * teams < layout_.slices;
+    rows.is_small = is_small();
+    rows.prefetches = rows.loops && Tune("row_prefetch", 1);
+    plan.column_sum_rows = plan.blocks;
+    if (teams > 1) plan.shared_bytes = program_.column_sums * teams * rows.columns * word_;
+    return plan;
+  }
 
   // Latency is all that counts: one piece for each block, on as many multiprocessors as can be had.
   std::optional<GpuSlicePlan> PlanSmall() const {
@@ -73,17 +109,18 @@ class Planner {
   GpuSlicePlan PlanHeld() const {
     const int64_t piece = Tune("held_piece", 49 << 10);
     const int64_t run = Tune("held_run", 128);
-    if (const GpuSlicePlan plan = Tile(Tune("row_piece", 25 << 10), run);
+    if (const GpuSlicePlan plan = Tile(Tune("row_piece", 49 << 10), run);
         plan.tiling.chunks() == 1 && program_.column_sums == 0)
       return Share(plan, 1);
+    if (const GpuSlicePlan plan = Tile(Tune("held_alone", 1024), run); plan.tiling.chunks() == 1) return Share(plan, 1);
     for (const int64_t bytes : {piece, Tune("held_big", 2 * piece)}) {
       const GpuSlicePlan plan = Tile(bytes, run);
       if (plan.tiling.chunks() <= max_cluster()) return Share(plan, plan.tiling.chunks(), true);
     }
-    for (int64_t narrower = run; narrower >= Tune("held_min_run", 64); narrower /= 2) {
+    for (int64_t narrower = run; narrower >= Tune("held_min_run", 128); narrower /= 2) {
       const GpuSlicePlan plan = Tile(piece, narrower);
       const int parts = plan.tiling.chunks();
-      const bool fits = parts * (narrower > Tune("held_min_run", 64) ? 2 : 1) <= Resident(plan);
+      const bool fits = parts <= Resident(plan);
       if (fits && parts <= MostParts(plan, Resident(plan) / parts * 2)) return Share(plan, parts);
     }
     // It does not. The second pass goes backwards, through what the L2 cache still holds.
@@ -105,7 +142,7 @@ class Planner {
     plan.tiling = Tiling(layout_, {.capacity = capacity,
                                    .cell_cost = CeilDiv(cell_bytes, element_bytes_),
                                    .min_run = run_bytes / size,
-                                   .alignment = kSector / size});
+                                   .alignment = std::min<int64_t>(run_bytes, kLine) / size});
     const Piece piece = plan.tiling.Largest();
     plan.max_slices = piece.slices;
     plan.max_cells = piece.cells();
@@ -121,22 +158,30 @@ class Planner {
   }
 
   void PlanStaging(const Piece& piece, GpuSlicePlan& plan) const {
-    const auto drift = static_cast<int>(plan.tiling.pitch() % step_);
-    const bool aligned = drift == 0 && piece.run % step_ == 0;
+    // Runs must agree with the tensor within a sector, and are faster if they do within a line, which pads them more.
+    const int64_t run_bytes = piece.run * SizeOf(program_.dtype);
+    const int64_t pitch_bytes = plan.tiling.pitch() * SizeOf(program_.dtype);
+    const bool in_lines = piece.rows == 1 || run_bytes >= 8 * kLine || (run_bytes | pitch_bytes) % kLine == 0;
+    const int unit = (in_lines ? kLine : kSector) / kGranule * step_;
+    const bool aligned = (plan.tiling.pitch() | piece.run) % step_ == 0;
     const int granules = CeilDiv(piece.run + (aligned ? 0 : step_ - 1), step_);
     Staging& staging = plan.staging;
+    staging.skew_mask = unit - 1;
     if (piece.rows > 1) {
-      const int period = step_ / std::gcd(drift, step_);  // after this many rows the alignment repeats
-      const int lanes = static_cast<int>(
-          EvenPiece(granules, kThreads / std::max(period, std::min(FloorPowerOfTwo(piece.rows / 4), 4))));
-      staging = {granules * step_ + drift, FixedDivisor<int>(lanes),
-                 FixedDivisor<int>(kThreads / lanes / period * period)};
+      const int span = granules * step_;
+      staging.pitch = span + static_cast<int>((plan.tiling.pitch() - span) & (unit - 1));
+      const int period = step_ / std::gcd(staging.pitch, step_);  // after this many rows the alignment repeats
+      const int most_lanes = kThreads / std::max(period, std::min(FloorPowerOfTwo(piece.rows / 4), 4));
+      const int lanes = granules <= most_lanes ? granules : static_cast<int>(std::min<int64_t>(RoundUp(EvenPiece(granules, most_lanes), 8), most_lanes));
+      staging.lanes = FixedDivisor<int>(lanes);
+      staging.rows_at_once = FixedDivisor<int>(kThreads / lanes / period * period);
     }
-    plan.buffer_bytes = (CeilDiv((piece.rows - 1) * staging.pitch, step_) + granules + 1) * kGranule;
+    const int elements = (piece.rows - 1) * staging.pitch + granules * step_ + unit;
+    plan.buffer_bytes = RoundUp(CeilDiv(elements, step_) * kGranule, kLine);
   }
 
   Access ChooseAccess(const Piece& piece, const SmallVector<Tiling::BoxAxis, 6>& box) const {
-    if (!HasQuadKernels(program_.dtype) || box.empty()) return Access::kElement;
+    if (!HasFastKernels(program_.dtype) || box.empty()) return Access::kElement;
     if (box[0].role == Role::kReduced) {
       return layout_.axes[0].size % 4 == 0 && box[0].extent % 4 == 0 ? Access::kQuadAlong : Access::kElement;
     }
@@ -232,6 +277,10 @@ class Planner {
       plan.column_crews = std::clamp(kThreads / plan.column_accesses.divisor(), 1, piece.slices);
       plan.column_sums_at = place(program_.column_sums * plan.column_crews * columns);
     }
+    plan.inbox_at = end;
+    if (plan.tiling.chunks() > 1 && max_cluster() > 1) {
+      place(2 + std::min(plan.tiling.chunks(), max_cluster()) * plan.max_slices * program_.state_words);
+    }
     plan.shared_bytes = end;
   }
 
@@ -245,8 +294,8 @@ class Planner {
 
   // What the exchange buffer has room for, when `slots` tiles use it at once.
   int MostParts(const GpuSlicePlan& plan, int slots) const {
-    const int64_t tile_bytes = int64_t{plan.max_slices} * program_.state_words * word_;
-    return static_cast<int>(std::max<int64_t>(BlockExchange::kBytes / (2 * slots * tile_bytes), 1));
+    const int64_t tile_bytes = int64_t{plan.max_slices} * program_.state_words * word_ * (program_.writes == Writes::kAfterReducing ? 2 : 1);  // letters are half tags
+    return static_cast<int>(std::max<int64_t>(BlockExchange::kBytes / (slots * tile_bytes) * 2 / 3, 1));
   }
 
   GpuSlicePlan Share(GpuSlicePlan plan, int parts, bool clustered = false) const {
@@ -264,6 +313,7 @@ class Planner {
     plan.tiles_at_once = tiles_at_once;
     plan.blocks = tiles_at_once * parts;
     plan.prefetches = tiles_at_once < tiles && parts == chunks && Tune("prefetch", 1);
+    plan.evicts = !is_small() && (Tune("evict", 1) == 2 || (Tune("evict", 1) && all_need_totals && (plan.prefetches || parts < chunks)));
     if (parts == 1) plan.results_at = plan.totals_at;
     plan.sharing = parts == 1        ? Sharing::kAlone
                    : clustered       ? Sharing::kCluster
@@ -272,7 +322,7 @@ class Planner {
     // A second level costs a round trip, so it must save several.
     const int loads_per_thread = parts * std::max(plan.max_slices, plan.max_slices > 1 ? 8 : 1) / kThreads;
     plan.fan_in =
-        loads_per_thread > Tune("loads", 12) ? static_cast<int>(std::ceil(std::sqrt(parts))) : parts;
+        loads_per_thread > (all_need_totals ? Tune("polls", 1) : Tune("loads", 12)) ? static_cast<int>(std::ceil(std::sqrt(parts))) : parts;
     plan.groups = CeilDiv(parts, plan.fan_in);
     plan.column_sum_rows = tiles_at_once;
     plan.column_sums_on_chip = parts == chunks;
@@ -292,7 +342,7 @@ class Planner {
 
 GpuSlicePlan PlanSlices(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program) {
   GpuSlicePlan p = Planner(gpu, layout, program).Plan();
-  if (Tune("debug", 0)) {
+  if (Tune("debug", 0) && p.access != Access::kRows) {
     const Piece q = p.tiling.Largest();
     Warn(
         fmt::format("tiles {} chunks {} parts {} sharing {} groups {} blocks {} smem {} rows {} run {} cells "

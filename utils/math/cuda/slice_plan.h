@@ -10,13 +10,33 @@ namespace doppio::math {
 // The kernels' register budget allows this many blocks on a multiprocessor.
 constexpr int BlocksPerMultiprocessor(Writes writes) { return writes == Writes::kNothing ? 6 : 4; }
 
-// What a thread reads from shared memory at a time. Each is a kernel of its own.
+// What a thread reads at a time. Each is a kernel of its own.
 enum class Access : uint8_t {
   kElement,
   kQuadAlong,   // four elements of one cell
   kQuadAcross,  // one element of each of four cells
+  kRows,        // granules of a row, straight into registers
 };
-constexpr bool HasQuadKernels(ScalarType type) { return type == ScalarType::Float || IsHalf(type); }
+
+// Other types only go element by element.
+constexpr bool HasFastKernels(ScalarType type) { return type == ScalarType::Float || IsHalf(type); }
+
+// The row kernel's register budget.
+inline constexpr int kMostRowThreads = 512;
+constexpr int GranulesPerLane(const ProgramTraits& program) { return program.column_sums > 0 && IsHalf(program.dtype) ? 2 : 4; }
+constexpr int RowThreadsPerMultiprocessor(const ProgramTraits& program) {
+  return program.column_parameters > 0 ? 512 : program.writes == Writes::kNothing ? 1536 : 1024;
+}
+
+struct RowPlan {
+  int64_t rows = 0;
+  int columns = 0;
+  int lane_bits = 0;  // of a team, which takes one row at a time
+  int threads = 0;
+  bool loops = false;  // teams take several rows each
+  bool is_small = false;
+  bool prefetches = false;
+};
 
 // How the `parts` blocks that share a tile get its totals.
 enum class Sharing : uint8_t {
@@ -28,7 +48,8 @@ enum class Sharing : uint8_t {
 
 // How a block copies a piece to shared memory and back.
 struct Staging {
-  int pitch = 0;  // in the buffer, equal to the tensor's modulo a granule; 0 if pieces are single runs
+  int skew_mask = 0;  // an element's index in the buffer equals that in the tensor in these bits
+  int pitch = 0;      // in the buffer; 0 if pieces are single runs
   FixedDivisor<int> lanes;  // to a row
   FixedDivisor<int> rows_at_once;
 };
@@ -67,6 +88,7 @@ struct GpuSlicePlan {
   bool carries = false;   // a thread has one cell throughout a tile, so its State stays in registers
   bool is_small = false;  // latency counts, and bandwidth does not
   bool prefetches = false;
+  bool evicts = false;  // data that is done with leaves the L2 cache first
   FixedDivisor<int> parts;
   int fan_in = 1;  // through global memory, parts merge in `groups` of this many first
   int groups = 1;
@@ -83,6 +105,7 @@ struct GpuSlicePlan {
   int states_at = 0;
   int totals_at = 0;   // this block's, by slice
   int results_at = 0;  // all parts'
+  int inbox_at = 0;
   int column_sums_at = 0;
   int shared_bytes = 0;
 
@@ -94,6 +117,7 @@ struct GpuSlicePlan {
   FixedDivisor<int> column_accesses;
   bool column_sums_on_chip = false;
 
+  RowPlan rows;
   Staging staging;
   CellWalk walk;
   Tiling tiling;

@@ -1,7 +1,6 @@
-// Moves contiguous runs between global and shared memory, 16 bytes at a time whatever their alignment. The
-// trick is that a run sits in shared memory at the same distance from a 16-byte boundary as in the tensor,
-// and that the granules at its ends are read whole. Allocations are whole granules, so those never leave the
-// tensor's memory.
+// Moves contiguous runs between global and shared memory, 16 bytes at a time whatever their alignment. The trick is
+// that a run is aligned in shared memory as it is in the tensor, and that the granules at its ends are read whole.
+// Allocations are whole granules, so those never leave the tensor's memory.
 #pragma once
 
 #include "doppio/utils/math/cuda/packet.cuh"
@@ -12,6 +11,25 @@ namespace doppio::math {
 __device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global) {
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(to_shared));
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from_global));
+}
+
+// How long the L2 cache keeps what an access touches.
+__device__ inline uint64_t CachePolicy(bool evict_first) {
+  uint64_t first;
+  uint64_t normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return evict_first ? first : normal;
+}
+
+__device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global, uint64_t policy) {
+  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(to_shared));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global), "l"(policy));
+}
+
+__device__ inline void StoreGranule(void* to_global, uint4 words, uint64_t policy) {
+  asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to_global), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w), "l"(policy));
 }
 
 // Waits until the granules of all threads have arrived.
@@ -35,21 +53,20 @@ class StagedRuns {
   __device__ StagedRuns(const Staging& plan, int64_t pitch, const Piece& piece)
       : plan_(plan), offset_(piece.offset), pitch_(pitch), rows_(piece.rows), run_(piece.run) {}
 
-  // Where a piece's first element lies in the buffer.
-  __device__ static int Skew(const Piece& piece) { return static_cast<int>(piece.offset) & (kStep - 1); }
+  // Where the first element lies in the buffer.
+  __device__ int skew() const { return static_cast<int>(offset_) & plan_.skew_mask; }
 
   // Follow with AwaitGranules.
-  __device__ void StartLoad(const T* tensor, T* buffer) const {
-    ForEachGranule<false>(tensor, buffer, [](const T* from, T* to) { CopyGranuleAsync(to, from); });
+  __device__ void StartLoad(const T* tensor, T* buffer, uint64_t policy) const {
+    ForEachGranule<false>(tensor, buffer, [=](const T* from, T* to) { CopyGranuleAsync(to, from, policy); });
   }
 
   __device__ void StartPrefetch(const T* tensor) const {
     ForEachGranule<false>(tensor, nullptr, [](const T* from, T* /*to*/) { Prefetch(from); });
   }
 
-  __device__ void Store(T* buffer, T* tensor) const {
-    ForEachGranule<true>(tensor, buffer,
-                         [](T* to, const T* from) { StorePacket(LoadPacket<kStep>(from), to); });
+  __device__ void Store(T* buffer, T* tensor, uint64_t policy) const {
+    ForEachGranule<true>(tensor, buffer, [=](T* to, const T* from) { StoreGranule(to, *reinterpret_cast<const uint4*>(from), policy); });
     if (((skew() | plan_.pitch | run_) & (kStep - 1)) == 0) return;
     // Granules that a run shares with its neighbours go element by element.
 #pragma unroll 1
@@ -66,8 +83,6 @@ class StagedRuns {
   }
 
  private:
-  __device__ int skew() const { return static_cast<int>(offset_) & (kStep - 1); }
-
   // Calls body(place in the tensor, place in the buffer) for each granule that a run touches, or with kWhole
   // fills. A thread keeps its alignment from one granule to the next, so the inner loops only add.
   template <bool kWhole, class Global, class Body>
@@ -75,7 +90,7 @@ class StagedRuns {
     const int end = kWhole ? run_ - (kStep - 1) : run_;
     if (plan_.pitch == 0) {
       int place = threadIdx.x * kStep - skew();
-      if (kWhole && place < 0) place += kThreads * kStep;
+      if (place < (kWhole ? 0 : 1 - kStep)) place += kThreads * kStep;
       Sweep(tensor + (offset_ + place), kThreads * kStep, buffer + (skew() + place), kThreads * kStep,
             (end - place + kThreads * kStep - 1) / static_cast<unsigned>(kThreads * kStep), body);
       return;
@@ -114,5 +129,17 @@ class StagedRuns {
   int rows_;
   int run_;
 };
+
+// `kCount` values of one of a program's column parameters.
+template <class T, int kCount, class Program>
+__device__ inline auto LoadColumnParameter(const Program& program, int index, int64_t column) {
+  if (const auto& parameter = program.column_parameters[index]) {
+    return parameter.template LoadAs<T>([=](const auto* from) { return LoadWide<kCount>(from + column); });
+  }
+  std::array<typename Program::Acc, kCount> absent;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) absent[i] = Program::AbsentParameter(index);
+  return absent;
+}
 
 }  // namespace doppio::math

@@ -48,10 +48,9 @@ template <class T, int kPacket, class Offset>
 __global__ void __launch_bounds__(kThreads) TransposeKernel(const __grid_constant__ TilePlan<Offset> plan,
                                                             const T* __restrict__ x, T* __restrict__ y) {
   constexpr int kStep = kPerGranule<T>;
-  extern __shared__ uint4 shared_granules[];
   const auto staged = [&](int index) {
     const int byte = index * sizeof(T);
-    return reinterpret_cast<T*>(reinterpret_cast<char*>(shared_granules) +
+    return reinterpret_cast<T*>(DynamicShared() +
                                 (byte ^ (byte >> plan.swizzle_shift & plan.swizzle_mask * kGranule)));
   };
   const auto tile = plan.tiles(blockIdx.x);
@@ -63,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) TransposeKernel(const __grid_constan
     x_offset -= excess * plan.cuts[index].x_stride;
     y_offset -= excess * plan.cuts[index].y_stride;
   }
-  const int skew = x_offset & (kStep - 1);
+  const int skew = x_offset & (2 * kStep - 1);
   x += x_offset;
   y += y_offset;
 
@@ -184,7 +183,7 @@ class Planner {
     }
   }
 
-  // Returns the size of the buffer. Its strides equal x's modulo a granule, as in StagedRuns.
+  // Returns the size of the buffer. Its strides equal x's modulo a sector, as in StagedRuns.
   template <class Offset>
   int PlanLoads(TilePlan<Offset>& plan) {
     const auto [run, last_in_run] = RunOf(x_order_);
@@ -198,12 +197,12 @@ class Planner {
       if (axis.x_stride < run) {
         axis.staged_stride = axis.x_stride;
       } else if (axis.extent > 1) {
-        axis.staged_stride = RoundUp(span, step_) + axis.x_stride % step_;
+        axis.staged_stride = RoundUp(span, step_) + ((axis.x_stride - RoundUp(span, step_)) & (2 * step_ - 1));
         span += (axis.extent - 1) * axis.staged_stride + (aligned ? 0 : step_);
         plan.runs.Push(axis.extent, {axis.x_stride, axis.staged_stride});
       }
     }
-    return static_cast<int>(RoundUp((span + step_) * bytes_, 8 * kGranule));
+    return static_cast<int>(RoundUp((span + 2 * step_) * bytes_, 8 * kGranule));
   }
 
   // Takes a packet out of the box's innermost axes, if it makes a box of its own that is aligned in every
