@@ -75,13 +75,13 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
 
 }  // namespace
 
-void Bench(const ModelFiles& files, const DeviceOptions& options, const std::string& out, bool json,
+void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
            Clock::time_point start) {
   Workspace workspace(options.threads);
   Model model(files, workspace, options.device);
   model.Run();
   const double first_result = MillisecondsSince(start);
-  if (!out.empty()) WriteOutputs(out, model.FetchOutputs());
+  if (!files.out.empty()) WriteOutputs(files.out, model.FetchOutputs());
 
   RepeatFor(100, [&] { model.Run(); });
   std::vector<double> runs;

@@ -7,6 +7,7 @@
 
 #include "doppio/cli/commands.h"
 #include "doppio/core/files.h"
+#include "doppio/core/spelling.h"
 #include "doppio/core/tensor_proto.h"
 
 namespace doppio::cli {
@@ -61,11 +62,6 @@ NamedTensors RunCase(const fs::path& folder, Workspace& workspace, const DeviceO
   return model.FetchOutputs();
 }
 
-std::string LowerCase(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
 void CheckRefusal(const fs::path& folder, Workspace& workspace, const DeviceOptions& options) {
   std::string message;
   try {
@@ -80,7 +76,7 @@ void CheckRefusal(const fs::path& folder, Workspace& workspace, const DeviceOpti
   std::istringstream lines(ReadFile(folder / "error.txt"));
   for (std::string word; std::getline(lines >> std::ws, word);) {
     word.erase(word.find_last_not_of(" \t\r") + 1);
-    Enforce(LowerCase(message).find(LowerCase(word)) != std::string::npos, "its message lacks {}: {}",
+    Enforce(UpperCase(message).find(UpperCase(word)) != std::string::npos, "its message lacks {}: {}",
             Quoted{word}, message);
   }
 }

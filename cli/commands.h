@@ -7,13 +7,12 @@
 
 namespace doppio::cli {
 
-// Writes the outputs to `out`, which is a folder if it ends in '/' or is one. If it is empty, prints a
-// summary.
-void Run(const ModelFiles& files, const DeviceOptions& options, const std::string& out);
+// Writes the outputs or, without `files.out`, prints a summary.
+void Run(const ModelFiles& files, const DeviceOptions& options);
 void WriteOutputs(const std::string& out, const NamedTensors& outputs);
 
 // The first result is timed from `start`.
-void Bench(const ModelFiles& files, const DeviceOptions& options, const std::string& out, bool json,
+void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
            std::chrono::steady_clock::time_point start);
 
 // Returns whether every case passed.

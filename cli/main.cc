@@ -11,7 +11,6 @@ struct CommandLine {
   ModelFiles files;
   DeviceOptions options;
   std::string precision = "fp32";
-  std::string out;
   bool json = false;
   std::vector<std::string> folders;
   std::string name;
@@ -67,7 +66,7 @@ void AddModelOptions(CLI::App& command, CommandLine& line) {
   repeated(
       command.add_option("--fetch", line.files.fetches, "A blob to give out (default: the net's outputs)")
           ->type_name("NAME"));
-  command.add_option("--out", line.out, "Where the outputs go (default: a summary on stdout)")
+  command.add_option("--out", line.files.out, "Where the outputs go (default: a summary on stdout)")
       ->type_name("OUT.pb|OUT.npy|DIR/");
   AddDeviceOptions(command, line);
 }
@@ -96,11 +95,11 @@ int Main(int argc, char** argv) {
 
   Enforce(line.precision == "fp32",
           "--precision {} is not available: nets run at the precision of their tensors", line.precision);
-  if (run) Run(line.files, line.options, line.out);
-  if (bench) Bench(line.files, line.options, line.out, line.json, start);
+  if (run) Run(line.files, line.options);
+  if (bench) Bench(line.files, line.options, line.json, start);
   if (ops) Ops(line.name);
   const bool passed = !check || Check(line.folders, line.options);
-  Enforce(std::fflush(stdout) == 0, "cannot write to stdout");
+  Enforce(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to stdout");
   return passed ? 0 : 1;
 }
 
@@ -108,6 +107,7 @@ int Main(int argc, char** argv) {
 }  // namespace doppio::cli
 
 int main(int argc, char** argv) {
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);  // so that warnings fall between lines
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then a failed write, which is cleaned up
   try {
     return doppio::cli::Main(argc, argv);

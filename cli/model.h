@@ -19,6 +19,7 @@ struct ModelFiles {
   std::filesystem::path tensors;  // a TensorProtos of inputs
   std::vector<std::pair<std::string, std::filesystem::path>> inputs;
   std::vector<std::string> fetches;
+  std::string out;  // a file, or a folder if it ends in '/' or is one; may be empty
 };
 
 // A net that is ready to run: read, audited, with its init net run and its inputs on the device.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/cli/commands.h"
+#include "doppio/core/spelling.h"
 
 namespace doppio::cli {
 namespace {
@@ -44,19 +45,21 @@ void PrintElements(const T* values, int64_t count) {
 
 void WriteOutputs(const std::string& out, const NamedTensors& outputs) {
   if (out.ends_with('/') || std::filesystem::is_directory(out)) return WriteNpyFolder(out, outputs);
-  if (!out.ends_with(".npy")) return WriteTensors(out, outputs);
+  const std::string name = UpperCase(out);
+  Enforce(!name.ends_with(".NPZ"), "{}: .npz is not supported; name a folder for .npy files", Printable(out));
+  if (!name.ends_with(".NPY")) return WriteTensors(out, outputs);
   Enforce(outputs.size() == 1,
           "{}: a .npy file holds one tensor, and there are {} outputs; fetch one, or name a folder",
           Printable(out), outputs.size());
   WriteNpy(out, outputs[0].second);
 }
 
-void Run(const ModelFiles& files, const DeviceOptions& options, const std::string& out) {
+void Run(const ModelFiles& files, const DeviceOptions& options) {
   Workspace workspace(options.threads);
   Model model(files, workspace, options.device);
   model.Run();
   const NamedTensors outputs = model.FetchOutputs();
-  if (!out.empty()) return WriteOutputs(out, outputs);
+  if (!files.out.empty()) return WriteOutputs(files.out, outputs);
   for (const auto& output : outputs) {
     const Tensor& tensor = output.second;
     fmt::print("{}: {}\n", Printable(output.first), tensor.type());

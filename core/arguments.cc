@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "doppio/core/schema.h"
+#include "doppio/core/spelling.h"
 #include "doppio/core/tensor_proto.h"
 #include "doppio/proto/netdef.pb.h"
 
@@ -13,11 +14,6 @@ bool HoldsNothing(const Argument& argument) {
   Argument name_only;
   name_only.set_name(argument.name());
   return argument.ByteSizeLong() == name_only.ByteSizeLong();
-}
-
-std::string UpperCase(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  return text;
 }
 
 [[noreturn]] void Refuse(std::string_view name, std::string_view kind) {

@@ -34,7 +34,7 @@ class Arguments {
   double Float(std::string_view name, double otherwise) const;
   std::string String(std::string_view name, std::string_view otherwise) const;
 
-  // Empty if absent. A single value counts as a list of one.
+  // Empty if absent. A single integer counts as a list of one.
   Dims Ints(std::string_view name) const;
   ArrayRef<float> Floats(std::string_view name) const;
 

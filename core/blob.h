@@ -17,8 +17,13 @@ class Blob {
   }
 
   template <class T>
+  T* GetMutable() {
+    return std::any_cast<T>(&value_);
+  }
+
+  template <class T>
   void Set(T value) {
-    if (T* held = std::any_cast<T>(&value_)) {
+    if (T* held = GetMutable<T>()) {
       *held = std::move(value);
     } else {
       value_ = std::move(value);

@@ -33,7 +33,10 @@ GradientBuilder::~GradientBuilder() = default;
 
 const std::string& GradientBuilder::I(int input) const {
   Enforce(input < def_.input_size(), "the gradient of {} needs its input {}", def_.type(), input);
-  return def_.input(input);
+  const std::string& name = def_.input(input);
+  Enforce(std::find(def_.output().begin(), def_.output().end(), name) == def_.output().end(),
+          "the gradient of {} needs its input {}, which it overwrites", def_.type(), Quoted{name});
+  return name;
 }
 
 const std::string& GradientBuilder::O(int output) const {
@@ -49,8 +52,8 @@ const std::string& GradientBuilder::GO(int output) const {
 }
 
 const std::string& GradientBuilder::GI(int input) {
-  const std::string& name = I(input);
-  return input_gradients_[input] = name + "_grad";
+  Enforce(input < def_.input_size(), "{} has no input {}", def_.type(), input);
+  return input_gradients_[input] = def_.input(input) + "_grad";
 }
 
 void GradientBuilder::Add(const std::string& type, const Names& inputs, const Names& outputs) {

@@ -6,29 +6,41 @@
 
 #include "doppio/core/arguments.h"
 #include "doppio/core/schema.h"
-#include "doppio/core/suggest.h"
+#include "doppio/core/spelling.h"
 #include "doppio/proto/netdef.pb.h"
 
 namespace doppio {
 
+void DropRepeats(std::vector<std::string>& names) {
+  std::set<std::string> met;
+  std::erase_if(names, [&](const std::string& name) { return !met.insert(name).second; });
+}
+
 NetAudit::Findings NetAudit::Follow(const NetDef& net) {
   Findings findings;
   Follow(net, findings);
-  std::set<std::string> met;
-  std::erase_if(findings.unknown_operators,
-                [&](const std::string& type) { return !met.insert(type).second; });
+  DropRepeats(findings.unknown_operators);
+  DropRepeats(findings.missing_blobs);
   return findings;
 }
 
 void NetAudit::Follow(const NetDef& net, Findings& findings) {
   for (const OperatorDef& op : net.op()) {
     for (const std::string& input : op.input()) {
-      if (provided_.insert(input).second) findings.missing_blobs.push_back(input);
+      if (!Provides(input)) findings.missing_blobs.push_back(input);
     }
     if (const OperatorSchema* schema = OperatorSchema::Find(op.type())) {
+      // An operator's nets are alternatives, so none may count on what another writes.
+      std::set<std::string> written;
       for (const std::string_view argument : schema->net_arguments()) {
-        if (const NetDef* nested = Arguments(op).Net(argument)) Follow(*nested, findings);
+        const NetDef* nested = Arguments(op).Net(argument);
+        if (nested == nullptr) continue;
+        NetAudit branch;
+        branch.outer_ = this;
+        branch.Follow(*nested, findings);
+        written.merge(branch.provided_);
       }
+      provided_.merge(written);
     } else {
       findings.unknown_operators.push_back(op.type());
     }

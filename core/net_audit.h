@@ -8,12 +8,15 @@ namespace doppio {
 
 class NetDef;
 
+// Keeps the first of each name.
+void DropRepeats(std::vector<std::string>& names);
+
 // Follows nets without running them, to find at once all that would stop them: every unknown operator, and
 // every blob that is read before anything provides it. Nested nets count if their operator runs them.
 class NetAudit {
  public:
   void Provide(const std::string& blob) { provided_.insert(blob); }
-  bool Provides(const std::string& blob) const { return provided_.contains(blob); }
+  bool Provides(const std::string& blob) const { return provided_.contains(blob) || (outer_ != nullptr && outer_->Provides(blob)); }
   std::vector<std::string> provided() const { return {provided_.begin(), provided_.end()}; }
 
   struct Findings {
@@ -31,6 +34,7 @@ class NetAudit {
   void Follow(const NetDef& net, Findings& findings);
 
   std::set<std::string> provided_;
+  const NetAudit* outer_ = nullptr;
 };
 
 }  // namespace doppio

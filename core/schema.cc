@@ -7,7 +7,7 @@
 #include <map>
 
 #include "doppio/core/arguments.h"
-#include "doppio/core/suggest.h"
+#include "doppio/core/spelling.h"
 #include "doppio/proto/netdef.pb.h"
 
 namespace doppio {
@@ -125,12 +125,12 @@ OperatorSchema& OperatorSchema::HostInput(int input, std::string_view flag) {
 }
 
 OperatorSchema& OperatorSchema::HostOutput(int output) {
-  host_output_ = output;
+  host_outputs_.push_back(output);
   return *this;
 }
 
 OperatorSchema& OperatorSchema::PackedInput(int input) {
-  packed_input_ = input;
+  packed_inputs_.push_back(input);
   return *this;
 }
 
@@ -140,6 +140,7 @@ OperatorSchema& OperatorSchema::BoundsRows() {
 }
 
 OperatorSchema& OperatorSchema::ChecksIndices(int input) {
+  Enforce(checked_input_ < 0, "{} can check the indices of only one input", type_);
   checked_input_ = input;
   return *this;
 }
@@ -158,6 +159,9 @@ bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
     return entry.first == input && (entry.second.empty() || arguments.Flag(entry.second));
   });
 }
+
+bool OperatorSchema::IsHostOutput(int output) const { return Contains(host_outputs_, output); }
+bool OperatorSchema::IsPackedInput(int input) const { return Contains(packed_inputs_, input); }
 
 void OperatorSchema::Verify(const OperatorDef& def) const {
   VerifyCount(inputs_, def.input_size(), "input");

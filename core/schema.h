@@ -11,7 +11,7 @@ namespace doppio {
 class Arguments;
 class OperatorDef;
 
-// An operator's documentation, and the facts that an executor may act on. Leaving a fact out is always right.
+// An operator's documentation, and the facts that an executor may act on.
 class OperatorSchema {
  public:
   using Names = std::initializer_list<std::string_view>;
@@ -55,17 +55,17 @@ class OperatorSchema {
   // Infer gives only a bound on the outputs' first axis, and Run stores the true size in Output::rows.
   OperatorSchema& BoundsRows();
 
-  // Run reports a bad element of this input through the context's IndexFault.
+  // Run reports a bad element of this input, and of no other, through the context's IndexFault.
   OperatorSchema& ChecksIndices(int input);
 
   bool Declares(std::string_view argument) const;
   bool AllowsInPlace(int input, int output) const;
   bool IsHostInput(int input, const Arguments& arguments) const;
-  bool IsHostOutput(int output) const { return output == host_output_; }
+  bool IsHostOutput(int output) const ;
+  bool IsPackedInput(int input) const;
   bool is_view() const { return is_view_; }
   bool bounds_rows() const { return bounds_rows_; }
   int checked_input() const { return checked_input_; }  // or -1
-  int packed_input() const { return packed_input_; }    // or -1
   const std::vector<std::string_view>& net_arguments() const { return net_arguments_; }
 
   // Fails on a wrong number of inputs or outputs, and warns of arguments that nothing will read.
@@ -84,9 +84,9 @@ class OperatorSchema {
   std::vector<std::string_view> net_arguments_;
   std::vector<std::pair<int, int>> in_place_;
   std::vector<std::pair<int, std::string_view>> host_inputs_;
-  int host_output_ = -1;
+  std::vector<int> host_outputs_;
+  std::vector<int> packed_inputs_;
   int checked_input_ = -1;
-  int packed_input_ = -1;
   bool is_view_ = false;
   bool bounds_rows_ = false;
 };

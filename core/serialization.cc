@@ -34,11 +34,11 @@ bool LooksLikeText(std::string_view bytes) {
 void RefuseOtherFormats(std::string_view bytes) {
   using namespace std::string_view_literals;
   constexpr auto kSignatures = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {kNpyMagic, "a .npy file"},
+      {kNpyMagic, "a .npy file, which holds one tensor without a name"},
       {"\xff\xfe", "UTF-16 text; save it as UTF-8"},
       {"\xfe\xff", "UTF-16 text; save it as UTF-8"},
       {"\x1f\x8b", "compressed with gzip"},
-      {"PK\3\4", "a zip archive"},
+      {"PK\3\4", "a zip archive, as .npz files are; unpack it"},
       {"\x89PNG", "a PNG image"},
       {"\xff\xd8\xff", "a JPEG image"},
   });
@@ -89,6 +89,7 @@ NetDef ReadNet(const fs::path& path) {
   return WithinFile(path, [&] {
     const std::string bytes = ReadFile(path);
     Enforce(!bytes.empty(), "the file is empty");
+    Enforce(path.extension() != ".minidb", "minidb files are not supported");
     RefuseOtherFormats(bytes);
     if (LooksLikeText(bytes)) return ParseNetText(bytes);
     NetDef net;

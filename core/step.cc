@@ -70,7 +70,7 @@ class OperatorStep final : public Step {
       Source& source = sources_[index];
       const Tensor& tensor = workspace_.Get(source.name);
       const Device wanted = source.read_by_infer ? kHost : device_;
-      const bool values_matter = source.read_by_infer || index == schema_.packed_input();
+      const bool values_matter = source.read_by_infer || schema_.IsPackedInput(index);
       source.tensor = &tensor;
       if (values_matter || tensor.device() != wanted) {
         if (!source.seen.defined() || !source.seen.Shares(tensor) || source.seen.type() != tensor.type()) {

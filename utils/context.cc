@@ -18,8 +18,10 @@ Device ParseDevice(const std::string& text) {
 }
 
 void DeviceContext::ReserveScratch(int64_t bytes) {
-  if (bytes <= scratch_bytes_) return;
-  scratch_ = Allocate(bytes);
+  if (bytes > scratch_capacity_) {
+    scratch_ = Allocate(bytes);
+    scratch_capacity_ = bytes;
+  }
   scratch_bytes_ = bytes;
 }
 

@@ -75,7 +75,8 @@ class DeviceContext {
  private:
   Device device_;
   c10::DataPtr scratch_;
-  int64_t scratch_bytes_ = 0;
+  int64_t scratch_capacity_ = 0;
+  int64_t scratch_bytes_ = 0;  // that the running operator asked for
 };
 
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #include "doppio/utils/cpu_context.h"
 
+#include <c10/util/ScopeExit.h>
 #include <omp.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -15,11 +16,6 @@ constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 constexpr int64_t kElementsPerThread = 16384;  // about what a core handles while a team wakes
 
-int DefaultThreads() {
-  static const int threads = omp_get_max_threads();  // read before any context changes it
-  return threads;
-}
-
 }  // namespace
 
 c10::DataPtr AllocateOnHost(int64_t bytes) {
@@ -32,9 +28,17 @@ c10::DataPtr AllocateOnHost(int64_t bytes) {
   return {memory, memory, std::free, kHost};
 }
 
-CPUContext::CPUContext(int threads) : DeviceContext(kHost), threads_(DefaultThreads()) {
-  if (threads > 0) threads_ = threads;
+void* ThreadBuffer(int64_t bytes) {
+  thread_local c10::DataPtr buffer;
+  thread_local int64_t capacity = 0;
+  if (bytes > capacity) {
+    buffer = AllocateOnHost(bytes);
+    capacity = bytes;
+  }
+  return buffer.get();
 }
+
+CPUContext::CPUContext(int threads) : DeviceContext(kHost), threads_(threads > 0 ? threads : omp_get_max_threads()) {}
 
 int CPUContext::ThreadsFor(int64_t elements) const {
   return static_cast<int>(std::clamp<int64_t>(elements / kElementsPerThread, 1, threads_));
@@ -47,11 +51,16 @@ void CPUContext::ParallelFor(int64_t count, int64_t cost,
     if (count > 0) body(0, count);
     return;
   }
-#pragma omp parallel for num_threads(ranges) schedule(static, 1)
+  // Always the whole team: OpenMP ends the threads that a smaller one leaves out, and must start them again.
+#pragma omp parallel for num_threads(threads_) schedule(static, 1)
   for (int64_t range = 0; range < ranges; ++range) body(count * range / ranges, count * (range + 1) / ranges);
 }
 
-void CPUContext::Activate() { omp_set_num_threads(threads_); }  // Eigen and oneDNN ask OpenMP
+void CPUContext::WithThreads(c10::function_ref<void()> body) const {
+  const auto restore = c10::make_scope_exit([before = omp_get_max_threads()] { omp_set_num_threads(before); });
+  omp_set_num_threads(threads_);
+  body();
+}
 
 void CPUContext::Copy(void* to, const void* from, int64_t bytes) {
   if (to == from) return;

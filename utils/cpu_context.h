@@ -8,6 +8,9 @@ namespace doppio {
 
 c10::DataPtr AllocateOnHost(int64_t bytes);
 
+// The calling thread's own memory, for what would overflow a small stack. The next call may move it.
+void* ThreadBuffer(int64_t bytes);
+
 // Work runs at once, on the calling thread and its OpenMP team.
 class CPUContext final : public DeviceContext {
  public:
@@ -25,7 +28,10 @@ class CPUContext final : public DeviceContext {
   // The body must not throw.
   void ParallelFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, int64_t)> body) const;
 
-  void Activate() override;
+  // Runs `body` with this context's thread count as OpenMP's default, for libraries that go by that.
+  void WithThreads(c10::function_ref<void()> body) const;
+
+  void Activate() override {}
   c10::DataPtr Allocate(int64_t bytes) override { return AllocateOnHost(bytes); }
   void Copy(void* to, const void* from, int64_t bytes) override;
   void Synchronize() override {}

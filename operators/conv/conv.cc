@@ -131,7 +131,8 @@ TensorTypes ConvOp<Context>::Infer(Inputs in) const {
 }
 
 template <class Context>
-int64_t ConvOp<Context>::Prepare(Context& /*context*/, Inputs in, Outputs /*out*/) {
+int64_t ConvOp<Context>::Prepare(Context& context, Inputs in, Outputs /*out*/) {
+  math::PrepareGemm(context);
   return Product({UnfoldedCount(ShapeOf(in).window), SizeOf(in[0].dtype)});
 }
 

@@ -15,6 +15,12 @@ const dnnl::engine& CpuEngine() {
   return engine;
 }
 
+void Execute(const dnnl::primitive& primitive, const std::unordered_map<int, memory>& arguments) {
+  dnnl::stream stream(CpuEngine());
+  primitive.execute(stream, arguments);
+  stream.wait();
+}
+
 memory::dims Join(memory::dims leading, const Window::Sizes& sizes, int rank) {
   leading.insert(leading.end(), sizes.end() - rank, sizes.end());
   return leading;
@@ -31,7 +37,6 @@ memory::dims WeightDims(const ConvShape& shape) {
   return Join(dims, shape.window.kernel, shape.window.rank);
 }
 
-// Empty if oneDNN cannot do it.
 dnnl::convolution_forward::primitive_desc Plan(const ConvShape& shape, bool has_bias) {
   const Window& window = shape.window;
   const int rank = window.rank;
@@ -49,10 +54,9 @@ dnnl::convolution_forward::primitive_desc Plan(const ConvShape& shape, bool has_
                       Join({}, window.pad_after, rank));
 #if DNNL_VERSION_MAJOR >= 3
   return std::make_from_tuple<dnnl::convolution_forward::primitive_desc>(
-      std::tuple_cat(std::tie(CpuEngine()), operation, std::make_tuple(attributes, /*allow_empty=*/true)));
+      std::tuple_cat(std::tie(CpuEngine()), operation, std::tie(attributes)));
 #else
-  return {std::make_from_tuple<dnnl::convolution_forward::desc>(operation), attributes, CpuEngine(),
-          /*allow_empty=*/true};
+  return {std::make_from_tuple<dnnl::convolution_forward::desc>(operation), attributes, CpuEngine()};
 #endif
 }
 
@@ -62,18 +66,11 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
-    plan_ =
-        shape.dtype == ScalarType::Float && shape.is_ordinary() ? Plan(shape, in.has(2)) : decltype(plan_)();
+        plan_ = {};
+    if (shape.dtype == ScalarType::Float && shape.is_ordinary()) context.WithThreads([&] { TryToPlan(shape, in); });
     if (!plan_) return ConvOp::Prepare(context, in, out);
-    convolution_ = dnnl::convolution_forward(plan_);
 
     const Window& window = shape.window;
-    memory given(Describe(WeightDims(shape), window.rank, window.channels_last), CpuEngine(),
-                 const_cast<void*>(in[1].pointer));
-    weights_ = memory(plan_.weights_desc(), CpuEngine());
-    dnnl::reorder(given, weights_).execute(stream_, given, weights_);
-    stream_.wait();
-
     constexpr int64_t kAlignment = 64;
     x_at_ = RoundUp<int64_t>(plan_.scratchpad_desc().get_size(), kAlignment);
     y_at_ = x_at_ + (window.channels_last ? 0 : RoundUp(in[0].bytes(), kAlignment));
@@ -89,19 +86,32 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
     const Data y{window.channels_last ? out[0].pointer : scratch + y_at_};
     if (!window.channels_last)
       math::Transpose(context, {window.batch, window.channels, window.input_area()}, {0, 2, 1}, in[0], x);
-    convolution_.execute(stream_,
-                         {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
-                          {DNNL_ARG_WEIGHTS, weights_},
-                          {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
-                          {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
-                          {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
-    stream_.wait();
+    context.WithThreads([&] {
+      Execute(convolution_, {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
+                             {DNNL_ARG_WEIGHTS, weights_},
+                             {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
+                             {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
+                             {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
+    });
     if (!window.channels_last)
       math::Transpose(context, {window.batch, window.output_area(), shape.filters}, {0, 2, 1}, y, out[0]);
   }
 
  private:
-  mutable dnnl::stream stream_{CpuEngine()};
+  // Leaves no plan if oneDNN cannot do it.
+  void TryToPlan(const ConvShape& shape, Inputs in) {
+    try {
+      plan_ = Plan(shape, in.has(2));
+    } catch (const dnnl::error&) {
+      return;
+    }
+    convolution_ = dnnl::convolution_forward(plan_);
+    const memory given(Describe(WeightDims(shape), shape.window.rank, shape.window.channels_last), CpuEngine(),
+                       const_cast<void*>(in[1].pointer));
+    weights_ = memory(plan_.weights_desc(), CpuEngine());
+    Execute(dnnl::reorder(given, weights_), {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, weights_}});
+  }
+
   dnnl::convolution_forward::primitive_desc plan_;
   dnnl::convolution_forward convolution_;
   memory weights_;

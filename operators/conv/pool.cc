@@ -51,14 +51,15 @@ struct PoolWindow {
           static_cast<int>(std::max<int64_t>(std::min(start + kernel[axis], input[axis]) - first, 0));
       corner += first * x_strides[axis];
     }
-    Acc result = kReduction == Reduction::kMax ? math::kBottom<Acc> : 0;
+    constexpr Acc kNothing = kReduction == Reduction::kMax ? math::kBottom<Acc> : 0;
+    const auto combine = [](Acc a, Acc b) { return kReduction == Reduction::kMax ? math::Max(a, b) : a + b; };
+    Acc result = kNothing;
     for (int d = 0; d < extents[0]; ++d) {
       for (int h = 0; h < extents[1]; ++h) {
         const T* row = corner + d * x_strides[0] + h * x_strides[1];
-        for (int w = 0; w < extents[2]; ++w) {
-          const Acc value = row[w * x_strides[2]];
-          result = kReduction == Reduction::kMax ? math::Max(result, value) : result + value;
-        }
+        Acc of_row = kNothing;  // apart, so that a large window's sum stays accurate
+        for (int w = 0; w < extents[2]; ++w) of_row = combine(of_row, row[w * x_strides[2]]);
+        result = combine(result, of_row);
       }
     }
     if constexpr (kReduction == Reduction::kMean) {
@@ -83,9 +84,7 @@ class PoolOp final : public Operator<Context> {
     x.ExpectType(kFloats);
     const Window window = WindowOver(x);
     Enforce(window.dilation == Window::Sizes{1, 1, 1}, "pooling has no dilation");
-    for (int axis = 0; axis < Window::kAxes; ++axis) {
-      Enforce(window.pad_before[axis] < window.kernel[axis], "the padding must be smaller than the kernel");
-    }
+    Enforce(window_.PadsLessThan(x, Window::Last(window.kernel, window.rank)), "the padding must be smaller than the kernel");
     Enforce(!global_ || IsGlobal(window), "global pooling has no padding");
     return {{x.dtype, window.OutputDims(window.channels)}};
   }

@@ -43,9 +43,6 @@ Dims WindowArguments::PerAxis::For(const Input& x, int per_axis, std::string_vie
   x.ExpectRank(3, 2 + Window::kAxes);
   const int count = per_axis * (x.rank() - 2);
   if (values.empty()) return {};
-  // Caffe2's single values always mean two axes. Without this, an image that lacks its batch axis could pass
-  // as 1-D.
-  if (for_all && x.rank() == 3) x.Refuse("have 4 axes: a batch of images with channels");
   if (for_all) return Dims(count, values[0]);
   if (values.size() != count)
     x.Refuse(fmt::format("have as many spatial axes as the {} {} are for", what, values));
@@ -88,7 +85,19 @@ void WindowArguments::Declare(OperatorSchema& schema) {
       .Arg("legacy_pad", "1: no padding. 2: SAME padding. 3: round the output size up, as Caffe does.");
 }
 
-Dims WindowArguments::Kernel(const Input& x) const { return kernel_.For(x, 1, "kernels"); }
+Dims WindowArguments::Kernel(const Input& x) const {
+  // In Caffe2 a single size means two axes. Otherwise an image that lacks its batch axis could pass as 1-D.
+  if (kernel_.for_all && x.rank() == 3) x.Refuse("have 4 axes: a batch of images with channels");
+  return kernel_.For(x, 1, "kernels");
+}
+
+bool WindowArguments::PadsLessThan(const Input& x, IntArrayRef kernel) const {
+  const Dims pads = pad_.For(x, 2, "pads");
+  for (size_t side = 0; side < pads.size(); ++side) {
+    if (pads[side] >= kernel[side % kernel.size()]) return false;
+  }
+  return true;
+}
 
 Window WindowArguments::Over(const Input& x, IntArrayRef kernel) const {
   const Dims strides = stride_.For(x, 1, "strides");

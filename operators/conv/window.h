@@ -54,6 +54,9 @@ class WindowArguments {
   // The kernel's size along each of x's spatial axes; empty if the arguments do not give it.
   Dims Kernel(const Input& x) const;
 
+  // Whether all the padding that the arguments give is smaller than the kernel.
+  bool PadsLessThan(const Input& x, IntArrayRef kernel) const;
+
   Window Over(const Input& x, IntArrayRef kernel) const;
 
  private:

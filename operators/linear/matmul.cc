@@ -28,8 +28,17 @@ math::GemmShape ShapeOfProduct(const Input& a, int64_t axis_a, bool transpose_a,
   return {.m = left.rows, .n = right.columns, .k = left.columns, .a = {transpose_a}, .b = {transpose_b}};
 }
 
+template <class Context>
+class ProductOp : public Operator<Context> {
+ public:
+  int64_t Prepare(Context& context, Inputs /*in*/, Outputs /*out*/) override {
+    math::PrepareGemm(context);
+    return 0;
+  }
+};
+
 template <class Context, bool kWeightsTransposed>
-class FullyConnectedOp final : public Operator<Context> {
+class FullyConnectedOp final : public ProductOp<Context> {
  public:
   explicit FullyConnectedOp(const Arguments& args)
       : axis_(args.Int("axis", 1)), axis_w_(args.Int("axis_w", 1)) {}
@@ -58,7 +67,7 @@ class FullyConnectedOp final : public Operator<Context> {
 };
 
 template <class Context>
-class MatMulOp final : public Operator<Context> {
+class MatMulOp final : public ProductOp<Context> {
  public:
   explicit MatMulOp(const Arguments& args)
       : axis_a_(args.Int("axis_a", 1)),

@@ -27,25 +27,13 @@ struct Linear {
   }
 
   int parameters() const { return (has_scale ? 1 : 0) + (has_bias ? 1 : 0); }
-};
 
-// Each option is a constant in one formula, so the loop has no branch.
-struct ApplyLinear {
-  float before;  // 1 where the bias goes, else 0
-  float after;
-  float floor;
-  bool has_scale;
-
-  explicit ApplyLinear(const Linear& linear)
-      : before(linear.has_bias && linear.bias_first ? 1 : 0),
-        after(linear.has_bias && !linear.bias_first ? 1 : 0),
-        floor(linear.relu ? 0 : math::kBottom<float>),
-        has_scale(linear.has_scale) {}
-
+  // Options only select operands, so the loop has no branch.
   template <class T>
   DOPPIO_INLINE T operator()(T x, T a, T b) const {
-    const T y = (x + (before != 0 ? b : 0)) * (has_scale ? a : 1) + (after != 0 ? b : 0);
-    return y < floor ? floor : y;
+    const T before = has_bias & bias_first ? b : 0;
+    const T after = has_bias & !bias_first ? b : 0;
+    return math::Max<T>((x + before) * (has_scale ? a : 1) + after, relu ? 0 : math::kBottom<T>);
   }
 };
 
@@ -76,7 +64,7 @@ class ChannelAffineOp final : public Operator<Context> {
     const Input &a = in[in.has(1) ? 1 : 0], &b = in.back();
     Dispatch(kFloats, in[0].dtype, [&]<class T>() {
       Dispatch(TypeList<T, Wide<T>>(), a.dtype, [&]<class P>() {
-        math::Map(context, ApplyLinear(linear_), out[0].as<T>(dims), in[0].as<T>(dims), a.as<P>(per_channel),
+        math::Map(context, linear_, out[0].as<T>(dims), in[0].as<T>(dims), a.as<P>(per_channel),
                   b.as<P>(per_channel));
       });
     });

@@ -115,7 +115,13 @@ class SpatialBNOp final : public Operator<Context> {
     if (args_.uses_sums()) {
       const int64_t count = Product({args_.batches, layout.batch, layout.area});
       math::SaveStatisticsOfSums(context, layout.channels, count, args_.epsilon, in[5], in[6], saved);
-      return ApplyKnown(context, layout, in, out[3], out[4], out[0]);
+      // The saved ones may be rounded to a half type, so the table's first two rows get them too.
+      const ScalarType wide = WideType(in[0].dtype);
+      const int64_t row_bytes = RoundUp(layout.channels, 4) * SizeOf(wide);
+      char* table = context.template scratch<char>(2 * row_bytes);
+      const math::SavedStatistics exact{.mean = {table, wide}, .spread = {table + row_bytes, wide}};
+      math::SaveStatisticsOfSums(context, layout.channels, count, args_.epsilon, in[5], in[6], exact);
+      return ApplyKnown(context, layout, in, exact.mean, exact.spread, out[0]);
     }
     math::Normalize(context, {layout.OverBatch(), args_.epsilon, in[0], in[1], in[2], out[0], saved});
   }

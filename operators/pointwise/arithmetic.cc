@@ -85,15 +85,22 @@ class SumOp final : public Operator<Context> {
     return {in[0]};
   }
 
+  int64_t Prepare(Context& /*context*/, Inputs in, Outputs /*out*/) override {
+    return IsHalf(in[0].dtype) && in.has(2) ? in[0].count() * sizeof(float) : 0;
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Output& sum = out[0];
     if (!in.has(1)) return context.Copy(sum.pointer, in[0].pointer, sum.bytes());
     Dispatch(kNumbers, sum.dtype, [&]<class T>() {
-      Span<const T> so_far = in[0].as<T>();
-      for (const Input& term : in.slice(1)) {
-        math::Map(context, Add{}, sum.as<T>(), so_far, term.as<T>());
-        so_far.data = sum.data<T>();
-      }
+      if (!in.has(2)) return math::Map(context, Add{}, sum.as<T>(), in[0].as<T>(), in[1].as<T>());
+      // Half types are rounded only once, at the end.
+      using Acc = Wide<T>;
+      const Span<Acc> partial{kIsHalf<T> ? context.template scratch<Acc>(sum.count()) : sum.data<Acc>(), sum.dims};
+      const Span<const Acc> so_far{partial.data, sum.dims};
+      math::Map(context, Add{}, partial, in[0].as<T>(), in[1].as<T>());
+      for (const Input& term : in.slice(2, in.size() - 3)) math::Map(context, Add{}, partial, so_far, term.as<T>());
+      math::Map(context, Add{}, sum.as<T>(), so_far, in.back().as<T>());
     });
   }
 };
@@ -102,7 +109,7 @@ DOPPIO_OPERATOR(Add, BinaryOp<Context, Add>).Doc("A + B.").With(Broadcasting::De
 DOPPIO_OPERATOR(Sub, BinaryOp<Context, Sub>).Doc("A - B.").With(Broadcasting::Declare);
 DOPPIO_OPERATOR(Mul, BinaryOp<Context, Mul>).Doc("A * B.").With(Broadcasting::Declare);
 DOPPIO_OPERATOR(Div, BinaryOp<Context, Div>)
-    .Doc("A / B. Integers round towards zero, and give 0 when divided by 0, as in NumPy.")
+    .Doc("A / B. Integers round towards zero, and give 0 when divided by 0.")
     .With(Broadcasting::Declare);
 
 DOPPIO_OPERATOR(Sum, SumOp<Context>)

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "doppio/core/operator.h"
@@ -42,29 +43,31 @@ class ConcatOp final : public Operator<Context> {
   explicit ConcatOp(const Arguments& args) : joined_(args) {}
 
   TensorTypes Infer(Inputs in) const override {
-    const int axis = AxisOf(in[0]);
-    TensorType whole = in[0];
+    const Input& model = Model(in);
+    const int axis = AxisOf(model);
+    TensorType whole = model;
     if (joined_.is_new) whole.dims.insert(whole.dims.begin() + axis, 0);
     whole.dims[axis] = 0;
     for (const Input& part : in) {
-      part.ExpectTypeOf(in[0]);
-      part.ExpectRank(in[0].rank(), in[0].rank());
-      Dims expected = in[0].dims;
+      part.ExpectTypeOf(model);
+      if (IsSkipped(part, model)) continue;
+      part.ExpectRank(model.rank(), model.rank());
+      Dims expected = model.dims;
       if (!joined_.is_new) expected[axis] = part.dims[axis];
       part.ExpectDims(expected);
-      whole.dims[axis] += SizeAlong(part, axis);
+      Enforce(!__builtin_add_overflow(whole.dims[axis], SizeAlong(part, model), &whole.dims[axis]), "the result is too large");
     }
     return {whole, {ScalarType::Int, {static_cast<int64_t>(in.size())}}};
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    const int axis = AxisOf(in[0]);
-    ForEachPart(out[0], axis, in,
+    const Input& model = Model(in);
+    ForEachPart(out[0], AxisOf(model), in,
                 [&](int64_t rows, int64_t bytes, const void* part, int64_t offset, int64_t pitch) {
                   math::CopyMatrix(context, rows, bytes, part, bytes, out[0].data<char>() + offset, pitch);
                 });
     for (size_t index = 0; out.has(1) && index < in.size(); ++index) {
-      out[1].data<int32_t>()[index] = static_cast<int32_t>(SizeAlong(in[index], axis));
+      out[1].data<int32_t>()[index] = static_cast<int32_t>(SizeAlong(in[index], model));
     }
   }
 
@@ -74,7 +77,19 @@ class ConcatOp final : public Operator<Context> {
     if (joined_.axis == part.rank() || joined_.axis == -1) return part.rank();
     return part.Axis(joined_.axis < 0 ? joined_.axis + 1 : joined_.axis);
   }
-  int64_t SizeAlong(const Input& part, int axis) const { return joined_.is_new ? 1 : part.dims[axis]; }
+
+  // The part that the others must match.
+  static const Input& Model(Inputs in) {
+    const auto* found = std::find_if(in.begin(), in.end(), [](const Input& part) { return part.count() > 0; });
+    return found != in.end() ? *found : in[0];
+  }
+
+  // As in Caffe2, an empty part may have any shape.
+  bool IsSkipped(const Input& part, const Input& model) const { return !joined_.is_new && part.count() == 0 && model.count() > 0; }
+
+  int64_t SizeAlong(const Input& part, const Input& model) const {
+    return joined_.is_new ? 1 : IsSkipped(part, model) ? 0 : part.dims[AxisOf(model)];
+  }
 
   JoinedAxis joined_;
 };

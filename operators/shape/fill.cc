@@ -1,5 +1,6 @@
 // Operators that make a tensor out of their arguments.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "doppio/core/operator.h"
@@ -7,6 +8,15 @@
 
 namespace doppio {
 namespace {
+
+// Refuses an integer that does not fit.
+template <class T, class Value>
+T Exactly(Value value) {
+  if constexpr (std::is_integral_v<T> && std::is_integral_v<Value> && !std::is_same_v<T, bool>) {
+    Enforce(std::in_range<T>(value), "the value {} does not fit {}", value, kTypeOf<T>);
+  }
+  return static_cast<T>(value);
+}
 
 class FilledShape {
  public:
@@ -25,7 +35,7 @@ class FilledShape {
         .Arg("shape", "Y's shape, if there is no input. Default: a scalar.")
         .Arg("input_as_shape", "Whether the input holds the shape, rather than having it. Default 0.")
         .Arg("extra_shape", "Axes to append to the shape that the input gives.")
-        .Arg("dtype", "Y's type, as a TensorProto.DataType.")
+        .Arg("dtype", "Y's type, as a TensorProto.DataType. The fills that have a type in their name keep that.")
         .HostInput(0, "input_as_shape");
   }
 
@@ -48,7 +58,7 @@ class ConstantFillOp final : public Operator<Context> {
       : shape_(args),
         dtype_(args.Type("dtype", args.HoldsInteger("value") ? ScalarType::Long : ScalarType::Float)) {
     Dispatch(kAllTypes, dtype_, [&]<class T>() {
-      const T value = std::is_integral_v<T> ? static_cast<T>(args.Int("value", 0))
+      const T value = std::is_integral_v<T> ? Exactly<T>(args.Int("value", 0))
                                             : static_cast<T>(args.Float("value", 0));
       std::memcpy(&bits_, &value, sizeof(T));
     });
@@ -76,12 +86,12 @@ class ConstantFillOp final : public Operator<Context> {
 template <class Context, ScalarType kDefault>
 class GivenTensorFillOp final : public Operator<Context> {
  public:
-  explicit GivenTensorFillOp(const Arguments& args) : shape_(args), dtype_(args.Type("dtype", kDefault)) {
+  explicit GivenTensorFillOp(const Arguments& args) : shape_(args), dtype_(kDefault == ScalarType::Float ? args.Type("dtype", kDefault) : kDefault) {
     Dispatch(kAllTypes, dtype_, [&]<class T>() {
       const auto keep = [&](const auto& values) {
         bytes_.resize(values.size() * sizeof(T));
         std::transform(values.begin(), values.end(), reinterpret_cast<T*>(bytes_.data()),
-                       [](auto value) { return static_cast<T>(value); });
+                       [](auto value) { return Exactly<T>(value); });
       };
       std::is_integral_v<T> ? keep(args.Ints("values")) : keep(args.Floats("values"));
     });
@@ -114,7 +124,7 @@ DOPPIO_OPERATOR(ConstantFill, ConstantFillOp<Context>)
 
 #define DOPPIO_GIVEN_FILL(Name, type, type_name)                       \
   DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>)  \
-      .Doc("A tensor of the listed values, by default " type_name ".") \
+      .Doc("A tensor of the listed " type_name " values.") \
       .Inputs({"[like]"})                                              \
       .With(FilledShape::Declare)                                      \
       .Arg("values", "The elements, in row-major order.")

@@ -77,15 +77,19 @@ TEST_F(Runner, TakesAModelFolderAndTensorProtos) {
 TEST_F(Runner, RefusesBadInputInOneSentence) {
   WriteNpy(path("long.npy"), Normal({3}).ToTensor(c10::kFloat));
   WriteNpy(path("double.npy"), Normal({2}).ToTensor(c10::kDouble));
-  folder_.Write("odd.pbtxt", "op { type: 'Foo\\033[2J' input: 'a' } op { type: 'Bar' input: 'b' }");
+  folder_.Write("odd.pbtxt", "external_output: 'a' op { type: 'Foo\\033[2J' input: 'a' } op { type: 'Bar' input: 'b' }");
   ExpectRefusal("net.pbtxt", "net.pbtxt: nothing provides the inputs 'x', 'w'");
   ExpectRefusal("odd.pbtxt",
                 R"(the operators 'Foo\x1b[2J', 'Bar', and nothing provides the inputs 'a', 'b')");
-  ExpectRefusal("init.pbtxt --init net.pbtxt", "swapped");
+  ExpectRefusal("init.pbtxt --init net.pbtxt --fetch w", "swapped");
   ExpectRefusal("net.pbtxt --init init.pbtxt --input x=long.npy",
                 "operator 0, Mul (x, w -> x): the shapes [3] and [2]");
   ExpectRefusal("net.pbtxt --init init.pbtxt --input x=double.npy", "'x', which is float64");
   ExpectRefusal("net.pbtxt --init init.pbtxt --input data=x.npy", "it has no input 'data'");
+  WriteTensors(path("typo.pb"), {{"X", Normal({2}).ToTensor(c10::kFloat)}});
+  ExpectRefusal("net.pbtxt --init init.pbtxt --inputs typo.pb", "it has no input 'X' (did you mean 'x'?)");
+  ExpectRefusal("net.pbtxt --init out.pb", "out.pb: the outputs would replace the net");
+  ExpectRefusal(folder_.Write("cr.pbtxt", "# A comment\rop { type: 'Relu' }").string(), "it has no operators");
   ExpectRefusal(model_ + " --fetch z", "nothing makes the output 'z'");
   ExpectRefusal(model_ + " --precision fp16", "not available");
   ExpectRefusal(model_ + " --device cuda:99", "was asked for");
@@ -98,6 +102,12 @@ TEST_F(Runner, KeepsTheOldOutputWhenTheDiskFills) {
   EXPECT_EQ(result.status, 1);
   EXPECT_PRED_FORMAT2(IsSubstring, "out.pb: cannot write it", result.err);
   EXPECT_EQ(ReadFile(path("out.pb")), "old");
+}
+
+TEST_F(Runner, NormsRunOnASmallStack) {
+  folder_.Write("norm.pbtxt", "op { type: 'LayerNorm' input: 'x' output: 'y' arg { name: 'axis' i: 0 } }");
+  WriteNpy(path("x.npy"), Array({2}, {0, 2000}).ToTensor(c10::kDouble));
+  EXPECT_EQ(Shell("ulimit -s 400; doppio run norm.pbtxt --input x=x.npy").out, "y: float64 [2]\n  -1 1\n");
 }
 
 TEST_F(Runner, BadUsageExitsWith2) {

@@ -188,17 +188,19 @@ TEST(NetAudit, FindsEverythingAtOnceInNestedNetsToo) {
   audit.Provide("go");
   const NetDef net = ParseNetText(R"(external_input: 'unread'
     op { type: 'Sigmod' input: 'a' output: 'b' arg { name: 'step' n { op { type: 'NeverRuns' } } } }
-    op { type: 'If' input: 'go' arg { name: 'then_net' n { op { type: 'Frobnicate' input: ['b', 'c'] output: 'd' } } } }
+    op { type: 'If' input: 'go' arg { name: 'then_net' n { op { type: 'Frobnicate' input: ['b', 'c'] output: ['d', 'e'] } } }
+      arg { name: 'else_net' n { op { type: 'Relu' input: 'e' output: 'f' } } } }
     op { type: 'Frobnicate' input: ['a', 'd'] })");
   EXPECT_EQ(audit.Follow(net).Describe(),
             "doppio does not have the operators 'Sigmod' (did you mean 'Sigmoid'?), 'Frobnicate', and "
-            "nothing provides the inputs 'a', 'c'");
+            "nothing provides the inputs 'a', 'c', 'e'");
 }
 
 TEST(Gradient, SaysWhatIsMissing) {
   const auto build = [](const char* text) { GradientBuilder(ParseNetText(text).op(0), {"y_grad"}).Build(); };
   EXPECT_REFUSED(build("op { type: 'ChannelStats' input: 'x' output: ['y', 'z'] }"),
                  "ChannelStats has no gradient");
+  EXPECT_REFUSED(build("op { type: 'InstanceNorm' input: ['y', 's', 'b'] output: 'y' }"), "'y', which it overwrites");
   EXPECT_REFUSED(build("op { type: 'LayerNorm' input: 'x' output: 'y' }"), "needs its output 1");
 }
 

@@ -126,6 +126,13 @@ TEST_P(OnDevice, Pooling) {
       .Equals([](const Arrays& in) { return Arrays{Mean(in[0], {2, 1, 1, 3})}; });
 }
 
+TEST_P(OnDevice, ALargeAverageStaysAccurate) {
+  const Array tenths({1, 1, 1000, 1001}, std::vector(1001000, 0.1));
+  Check("AveragePool").Arg("kernel", 1000).Input(tenths).Types({c10::kFloat}).Equals([](const Arrays&) {
+    return Arrays{Array({1, 1, 1, 2}, {0.1, 0.1})};
+  });
+}
+
 TEST_P(OnDevice, LegacyPadding) {
   const Array row({1, 1, 1, 6}, {1, 2, 3, 4, 5, 6});
   const auto expect = [&](const char* type, int mode, int64_t kernel, int64_t stride,
@@ -166,6 +173,7 @@ TEST_P(OnDevice, WindowsRefuseBadInput) {
       .Input(weights)
       .IsRefused("must match the kernel [5, 5]");
   Check("Conv").Input(Normal({1, 3, 2, 8})).Input(weights).IsRefused("at least as large as the kernel");
+  Check("MaxPool").Arg("kernel", 2).Arg("pads", Dims{0, 0, 3, 3}).Input(weights).IsRefused("smaller than the kernel");
   Check("MaxPool").Arg("kernel", 2).Arg("stride", 0).Input(weights).IsRefused("a stride must be from 1");
   Check("MaxPool")
       .Arg("kernel", 2)

@@ -81,10 +81,10 @@ TEST_P(OnDevice, Moments) {
 
 TEST_P(OnDevice, VarianceSurvivesALargeMeanAndAnOutlierInFront) {
   for (const ReductionShape& shape : kReductionShapes) {
-    Array outlier = Normal(shape.dims);
-    outlier.values[0] = 1e4;
+    Array outlier = Normal(shape.dims) * 0;
+    outlier.values[0] = 12345.678;
     // At 1e4 a float32 is good to 1e-3, and the means that get merged are no better.
-    for (const auto& [x, tolerance] : {std::pair(Normal(shape.dims, 1e4), 100), {outlier, 10}}) {
+    for (const auto& [x, tolerance] : {std::pair(Normal(shape.dims, 1e4), 100), {outlier, 5}}) {
       Check("Moments")
           .Arg("axes", shape.axes)
           .Input(x)

@@ -30,6 +30,10 @@ struct GemmShape {
   auto operator<=>(const GemmShape&) const = default;
 };
 
+// For an operator's Prepare: sets up what the first Gemm would otherwise allocate.
+template <class Context>
+void PrepareGemm(Context& context);
+
 // All have one type of kFloats, at its full accuracy: half types accumulate in float, and float32 never drops
 // to TF32. The bias may be null. Nothing needs more than its element's alignment.
 template <class Context>

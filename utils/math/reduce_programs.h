@@ -55,13 +55,13 @@ struct TwoSumsProgram : SliceProgram<Acc, 2, kInputs> {
   }
 };
 
-// Mean and variance without cancellation. A stretch is summed around its first element, which cannot be
-// further from the mean than the stretch's own spread allows; stretches merge by Chan's formula.
+// Mean and variance without cancellation. A stretch is summed around a value from within it, so a large mean drops
+// out, and it is short, which bounds the harm of an untypical one. Stretches merge by Chan's formula.
 template <class Acc, int kValues = 1, int kCellWords = 0>
 struct MomentsReducer : SliceProgram<Acc, 2, kValues, kCellWords> {
   using State = std::array<Acc, 3>;  // count, mean, and the sum of squared distances from the mean
   static constexpr int kInputs = 1;
-  static constexpr Pivot kPivot = Pivot::kFirst;
+  static constexpr Pivot kPivot = Pivot::kTypical;
 
   DOPPIO_INLINE std::array<Acc, 2> Term(const std::array<Acc, kCellWords>& /*cell*/, Acc pivot,
                                         const std::array<Acc, kValues>& x) const {

@@ -75,6 +75,10 @@ void MultiplyHalves(CPUContext& context, const GemmShape& shape, ConstData a, Co
 }  // namespace
 
 template <class Context>
+void PrepareGemm(Context& /*context*/) {}
+DOPPIO_INSTANTIATE(PrepareGemm);
+
+template <class Context>
 void Gemm(Context& context, const GemmShape& shape, ConstData a, ConstData b, const void* bias, Data c) {
   if (shape.m == 0 || shape.n == 0) return;
   for (int64_t index = 0; index < shape.batch; ++index) {

@@ -54,7 +54,7 @@ class SliceLoops {
         return ForEachStrip([&](const Strip& strip) { ReduceStrip(source, strip, states); });
       }
     }
-    constexpr int kStretch = 1024;
+    constexpr int kStretch = 512;
     ForEachPoint(loops_.runs, [&](int64_t offset, int64_t cell) {
       for (int start = 0; start < loops_.run; start += kStretch) {
         const Source from = Advance(source, offset + start, start);
@@ -121,9 +121,15 @@ class SliceLoops {
     return a;
   }
 
+  // Stretches are long here, so one outlier must not be the whole pivot.
+  DOPPIO_INLINE static Acc Typical(const Acc* values, int count, int64_t stride) {
+    const int64_t step = (count - 1) / 3 * stride;
+    return (values[0] / 4 + values[step] / 4) + (values[2 * step] / 4 + values[3 * step] / 4);
+  }
+
   // Lanes along a run.
   DOPPIO_INLINE State ReduceRun(const Source& from, int count, const Cell cell) const {
-    Acc pivot = Program::kPivot == Pivot::kFirst ? from[0][0] : 0;
+    Acc pivot = Program::kPivot == Pivot::kTypical ? Typical(from[0], count, 1) : 0;
     if constexpr (Program::kPivot == Pivot::kLargest) {
       using Largest = std::array<Acc, 1>;
       pivot = FoldRun(
@@ -208,7 +214,10 @@ class SliceLoops {
   [[gnu::noinline]] void ReduceStrip(const Source& source, const Strip& strip, State* states) const {
     const Program program = program_;
     const int width = strip.width;
-    const Acc* pivots = source[0] + strip.offset;
+    std::array<Acc, kStrip> pivots;
+    for (int i = 0; i < width; ++i) {
+      pivots[i] = Program::kPivot == Pivot::kTypical ? Typical(source[0] + strip.offset + i, strip.rows, strip.row_stride) : 0;
+    }
     LanesOf<Cell, kStrip> cells;
     LanesOf<Terms, kStrip> terms;
     for (int i = 0; i < width; ++i) cells.Set(i, cells_[strip.first_cell + strip.cells[i]]);
@@ -263,7 +272,7 @@ class SliceLoops {
   // Lanes over cells.
   [[gnu::noinline]] void ReduceOverCells(const Source& source, int cell_count, State* states) const {
     constexpr int kLanes = 64;
-    constexpr int kStretch = 256;
+    constexpr int kStretch = 32;  // short, since its first element is its pivot
     const Program program = program_;
     for (int first = 0; first < cell_count; first += kLanes) {
       const int lanes = std::min(kLanes, cell_count - first);
@@ -286,7 +295,7 @@ class SliceLoops {
         if (count == 0) {
           terms.Fill(lanes, NoTerms<Program>());
           for (int lane = 0; lane < lanes; ++lane)
-            pivots[lane] = Program::kPivot == Pivot::kFirst ? from[0][offsets[lane]] : 0;
+            pivots[lane] = Program::kPivot == Pivot::kTypical ? from[0][offsets[lane]] : 0;
         }
 #pragma GCC ivdep
         for (int lane = 0; lane < lanes; ++lane) {

@@ -29,7 +29,9 @@ CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, co
   } else {
     plan.shifts = std::min(threads, tiles);
   }
-  plan.column_sum_rows = plan.shifts;
+  // A thread takes turns with several rows of column sums, so that no one of them adds up too many pieces.
+  constexpr int kPiecesPerSum = 512;
+  plan.column_sum_rows = int64_t{plan.shifts} * CeilDiv(tiles / plan.shifts, kPiecesPerSum);
   return plan;
 }
 

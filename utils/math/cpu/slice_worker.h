@@ -51,6 +51,10 @@ class SliceWorker {
   }
 
  private:
+  static constexpr int kBufferSize = CpuSlicePlan::kCapacity + 272;  // padded off each other's cache sets
+
+  Acc* buffer(int index) const { return buffers_ + index * kBufferSize; }
+
   static int Share(int count, int index, int shares) {
     return static_cast<int>(int64_t{count} * index / shares);
   }
@@ -75,7 +79,7 @@ class SliceWorker {
       if (chunk == begin) std::fill_n(totals, piece.slices, Program::Empty());
       Stage(piece);
       ReducePiece(piece, chunk == begin, totals);
-      if constexpr (Program::kColumnSums > 0) SumColumns(piece, tile == first_tile());
+      if constexpr (Program::kColumnSums > 0) SumColumns(piece, tile - first_tile());
       if constexpr (Program::kWrites == Writes::kWhileReading) Apply(piece, totals);
     }
     return piece.slices;
@@ -115,10 +119,10 @@ class SliceWorker {
     loops_.Update(plan_, piece, converts() ? piece.run : plan_.tiling.pitch());
     for (int input = 0; input < Program::kInputs; ++input) {
       const ConstData from = Advance(ConstData{streams_.inputs[input], plan_.program.dtype}, piece.offset);
-      source_[input] = converts() ? buffers_[input].data() : static_cast<const Acc*>(from.pointer);
+      source_[input] = converts() ? buffer(input) : static_cast<const Acc*>(from.pointer);
       if constexpr (std::is_same_v<Acc, float>) {
         for (int row = 0; converts() && row < piece.rows; ++row) {
-          Widen(Advance(from, row * plan_.tiling.pitch()), piece.run, &buffers_[input][row * piece.run]);
+          Widen(Advance(from, row * plan_.tiling.pitch()), piece.run, buffer(input) + row * piece.run);
         }
       }
     }
@@ -136,24 +140,25 @@ class SliceWorker {
   void StageColumnParameters(const Piece& piece) {
     for (int index = 0; index < Program::kColumnParameters; ++index) {
       const ConstData parameter = program_.column_parameters[index].data();
-      Acc* buffer = buffers_[Program::kInputs + index].data();
-      source_[Program::kInputs + index] = buffer;
+      Acc* own = buffer(Program::kInputs + index);
+      source_[Program::kInputs + index] = own;
       if (parameter.pointer == nullptr) {
-        std::fill_n(buffer, loops_.run, Program::AbsentParameter(index));
+        std::fill_n(own, loops_.run, Program::AbsentParameter(index));
       } else if (!IsHalf(parameter.dtype)) {
         source_[Program::kInputs + index] = static_cast<const Acc*>(parameter.pointer) + piece.position;
       } else if constexpr (std::is_same_v<Acc, float>) {
-        Widen(Advance(parameter, piece.position), loops_.run, buffer);
+        Widen(Advance(parameter, piece.position), loops_.run, own);
       }
     }
   }
 
-  void SumColumns(const Piece& piece, bool fresh) {
+  void SumColumns(const Piece& piece, int own_tile) {
+    const int64_t rows = plan_.column_sum_rows / plan_.shifts;
     std::array<Acc*, Program::kColumnSums> sums = streams_.column_sums;
     if (sums[0] == nullptr) return;
     for (Acc*& sum : sums) {
-      sum += shift_ * plan_.layout.slice_size + piece.position;
-      if (fresh) std::fill_n(sum, loops_.run, Acc{0});
+      sum += (shift_ * rows + own_tile % rows) * plan_.layout.slice_size + piece.position;
+      if (own_tile < rows) std::fill_n(sum, loops_.run, Acc{0});
     }
     SliceLoops<Program>(program_, loops_, cells_.data()).SumColumns(source_, sums);
   }
@@ -165,7 +170,7 @@ class SliceWorker {
       coefficients[cell] = program_.Coefficients(cells_[cell], totals[slice]);
     });
     const Data to = Advance(Data{streams_.output, plan_.program.dtype}, piece.offset);
-    Acc* y = converts() ? buffers_[0].data() : static_cast<Acc*>(to.pointer);
+    Acc* y = converts() ? buffer(0) : static_cast<Acc*>(to.pointer);
     SliceLoops<Program>(program_, loops_, cells_.data()).Apply(source_, coefficients.data(), y);
     if constexpr (std::is_same_v<Acc, float>) {
       for (int row = 0; converts() && row < piece.rows; ++row) {
@@ -185,8 +190,7 @@ class SliceWorker {
   Source source_{};
   PieceLoops loops_;
   std::array<Cell, CpuSlicePlan::kMaxCells> cells_;
-  // The padding keeps the buffers off each other's cache sets.
-  alignas(64) std::array<std::array<Acc, CpuSlicePlan::kCapacity + 272>, std::tuple_size_v<Source>> buffers_;
+  Acc* buffers_ = static_cast<Acc*>(ThreadBuffer(std::tuple_size_v<Source> * kBufferSize * sizeof(Acc)));
 };
 
 template <class Program>

@@ -132,6 +132,12 @@ class Cublas {
 }  // namespace
 
 template <class Context>
+void PrepareGemm(Context& context) {
+  context.template resource<Cublas>();
+}
+DOPPIO_INSTANTIATE(PrepareGemm);
+
+template <class Context>
 void Gemm(Context& context, const GemmShape& shape, ConstData a, ConstData b, const void* bias, Data c) {
   if (shape.m == 0 || shape.n == 0 || shape.batch == 0) return;
   const int64_t size = SizeOf(c.dtype);

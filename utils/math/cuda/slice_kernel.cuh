@@ -224,7 +224,7 @@ class SliceBlock {
       cells[i] = CellAt(first_cell + i);
       terms[i] = NoTerms<Program>();
     }
-    if constexpr (Program::kPivot == Pivot::kFirst) {
+    if constexpr (Program::kPivot == Pivot::kTypical) {
       pivots = LoadWide<kCells>(buffer(0) + start + plan_.walk.outer(outer_first_)[0] + inner_start_);
     } else if constexpr (Program::kPivot == Pivot::kLargest) {
       pivots[0] = kBottom<Acc>;

@@ -1,4 +1,4 @@
-#include "doppio/core/suggest.h"
+#include "doppio/core/spelling.h"
 
 #include <algorithm>
 #include <cctype>
@@ -24,6 +24,11 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+std::string UpperCase(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  return text;
+}
 
 std::string DidYouMean(std::string_view name, const std::vector<std::string>& known) {
   constexpr size_t kLongestTyped = 200;
