@@ -75,8 +75,7 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
 
 }  // namespace
 
-void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
-           Clock::time_point start) {
+void Bench(const ModelFiles& files, const DeviceOptions& options, bool json, Clock::time_point start) {
   Workspace workspace(options.threads);
   Model model(files, workspace, options.device);
   model.Run();

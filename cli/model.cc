@@ -35,12 +35,14 @@ std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net)
 }
 
 // A misspelt name would leave the init net's placeholder in place, and the net would run on that.
-void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net, const std::vector<std::string>& outputs) {
+void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net,
+                        const std::vector<std::string>& outputs) {
   std::vector<std::string> known = NetAudit().Follow(net).missing_blobs;
   known.insert(known.end(), net.external_input().begin(), net.external_input().end());
   known.insert(known.end(), outputs.begin(), outputs.end());
   for (const auto& [name, tensor] : inputs) {
-    if (std::find(known.begin(), known.end(), name) == known.end()) Fail("it has no input {}{}", Quoted{name}, DidYouMean(name, known));
+    if (std::find(known.begin(), known.end(), name) == known.end())
+      Fail("it has no input {}{}", Quoted{name}, DidYouMean(name, known));
   }
 }
 
@@ -48,7 +50,9 @@ void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net, const std
 void WarnOfPlaceholder(const NetDef& init, const NetDef& net, const NamedTensors& inputs) {
   if (net.op().empty() || net.op(0).input().empty()) return;
   const std::string& name = net.op(0).input(0);
-  const auto fills = [&](const OperatorDef& op) { return op.type() == "ConstantFill" && !op.output().empty() && op.output(0) == name; };
+  const auto fills = [&](const OperatorDef& op) {
+    return op.type() == "ConstantFill" && !op.output().empty() && op.output(0) == name;
+  };
   if (inputs.empty() && std::any_of(init.op().begin(), init.op().end(), fills)) {
     Warn(fmt::format("no --input was given, so {} is the init net's placeholder", Quoted{name}));
   }
@@ -71,7 +75,8 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   const fs::path init_path = is_folder && files.init.empty() ? files.model / "init_net.pb" : files.init;
   for (const fs::path& path : {path_, init_path}) {
     std::error_code absent;
-    Enforce(!fs::equivalent(path, files.out, absent), "{}: the outputs would replace the net", Printable(path.string()));
+    Enforce(!fs::equivalent(path, files.out, absent), "{}: the outputs would replace the net",
+            Printable(path.string()));
   }
   const NetDef net = ReadNet(path_);
   const NetDef init = init_path.empty() ? NetDef() : ReadNet(init_path);

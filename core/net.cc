@@ -16,7 +16,8 @@ Net::Net(const NetDef& def, Workspace& workspace, const Placement& placement) : 
            [&] {
              const Placement of_op = op.has_device_option() ? of_net.Under(op.device_option()) : of_net;
              if (!of_op.forced && !of_op.device().is_cpu()) {
-               Within([] { return "it was saved for a GPU, which --device cpu would override"; }, [&] { workspace.context(of_op.device()); });
+               Within([] { return "it was saved for a GPU, which --device cpu would override"; },
+                      [&] { workspace.context(of_op.device()); });
              }
              entry.step = CreateStep(op, workspace, of_op);
              entry.fell_back_to_host = entry.step->device().type() != of_op.device().type();

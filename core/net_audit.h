@@ -16,7 +16,9 @@ void DropRepeats(std::vector<std::string>& names);
 class NetAudit {
  public:
   void Provide(const std::string& blob) { provided_.insert(blob); }
-  bool Provides(const std::string& blob) const { return provided_.contains(blob) || (outer_ != nullptr && outer_->Provides(blob)); }
+  bool Provides(const std::string& blob) const {
+    return provided_.contains(blob) || (outer_ != nullptr && outer_->Provides(blob));
+  }
   std::vector<std::string> provided() const { return {provided_.begin(), provided_.end()}; }
 
   struct Findings {

@@ -61,7 +61,7 @@ class OperatorSchema {
   bool Declares(std::string_view argument) const;
   bool AllowsInPlace(int input, int output) const;
   bool IsHostInput(int input, const Arguments& arguments) const;
-  bool IsHostOutput(int output) const ;
+  bool IsHostOutput(int output) const;
   bool IsPackedInput(int input) const;
   bool is_view() const { return is_view_; }
   bool bounds_rows() const { return bounds_rows_; }

@@ -10,6 +10,7 @@ add_executable(doppio_tests
   core/net_test.cc
   core/serialization_test.cc
   operators/conv_test.cc
+  operators/huge_test.cc
   operators/layout_test.cc
   operators/linear_test.cc
   operators/norm_test.cc

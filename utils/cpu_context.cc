@@ -38,7 +38,8 @@ void* ThreadBuffer(int64_t bytes) {
   return buffer.get();
 }
 
-CPUContext::CPUContext(int threads) : DeviceContext(kHost), threads_(threads > 0 ? threads : omp_get_max_threads()) {}
+CPUContext::CPUContext(int threads)
+    : DeviceContext(kHost), threads_(threads > 0 ? threads : omp_get_max_threads()) {}
 
 int CPUContext::ThreadsFor(int64_t elements) const {
   return static_cast<int>(std::clamp<int64_t>(elements / kElementsPerThread, 1, threads_));
@@ -57,7 +58,8 @@ void CPUContext::ParallelFor(int64_t count, int64_t cost,
 }
 
 void CPUContext::WithThreads(c10::function_ref<void()> body) const {
-  const auto restore = c10::make_scope_exit([before = omp_get_max_threads()] { omp_set_num_threads(before); });
+  const auto restore =
+      c10::make_scope_exit([before = omp_get_max_threads()] { omp_set_num_threads(before); });
   omp_set_num_threads(threads_);
   body();
 }

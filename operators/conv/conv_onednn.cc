@@ -66,8 +66,9 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
-        plan_ = {};
-    if (shape.dtype == ScalarType::Float && shape.is_ordinary()) context.WithThreads([&] { TryToPlan(shape, in); });
+    plan_ = {};
+    if (shape.dtype == ScalarType::Float && shape.is_ordinary())
+      context.WithThreads([&] { TryToPlan(shape, in); });
     if (!plan_) return ConvOp::Prepare(context, in, out);
 
     const Window& window = shape.window;
@@ -87,11 +88,12 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
     if (!window.channels_last)
       math::Transpose(context, {window.batch, window.channels, window.input_area()}, {0, 2, 1}, in[0], x);
     context.WithThreads([&] {
-      Execute(convolution_, {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
-                             {DNNL_ARG_WEIGHTS, weights_},
-                             {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
-                             {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
-                             {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
+      Execute(convolution_,
+              {{DNNL_ARG_SRC, {plan_.src_desc(), CpuEngine(), x.pointer}},
+               {DNNL_ARG_WEIGHTS, weights_},
+               {DNNL_ARG_BIAS, {plan_.bias_desc(), CpuEngine(), const_cast<void*>(in[2].pointer)}},
+               {DNNL_ARG_DST, {plan_.dst_desc(), CpuEngine(), y.pointer}},
+               {DNNL_ARG_SCRATCHPAD, {plan_.scratchpad_desc(), CpuEngine(), scratch}}});
     });
     if (!window.channels_last)
       math::Transpose(context, {window.batch, window.output_area(), shape.filters}, {0, 2, 1}, y, out[0]);
@@ -106,8 +108,8 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
       return;
     }
     convolution_ = dnnl::convolution_forward(plan_);
-    const memory given(Describe(WeightDims(shape), shape.window.rank, shape.window.channels_last), CpuEngine(),
-                       const_cast<void*>(in[1].pointer));
+    const memory given(Describe(WeightDims(shape), shape.window.rank, shape.window.channels_last),
+                       CpuEngine(), const_cast<void*>(in[1].pointer));
     weights_ = memory(plan_.weights_desc(), CpuEngine());
     Execute(dnnl::reorder(given, weights_), {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, weights_}});
   }

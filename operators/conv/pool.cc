@@ -84,7 +84,8 @@ class PoolOp final : public Operator<Context> {
     x.ExpectType(kFloats);
     const Window window = WindowOver(x);
     Enforce(window.dilation == Window::Sizes{1, 1, 1}, "pooling has no dilation");
-    Enforce(window_.PadsLessThan(x, Window::Last(window.kernel, window.rank)), "the padding must be smaller than the kernel");
+    Enforce(window_.PadsLessThan(x, Window::Last(window.kernel, window.rank)),
+            "the padding must be smaller than the kernel");
     Enforce(!global_ || IsGlobal(window), "global pooling has no padding");
     return {{x.dtype, window.OutputDims(window.channels)}};
   }

@@ -96,10 +96,12 @@ class SumOp final : public Operator<Context> {
       if (!in.has(2)) return math::Map(context, Add{}, sum.as<T>(), in[0].as<T>(), in[1].as<T>());
       // Half types are rounded only once, at the end.
       using Acc = Wide<T>;
-      const Span<Acc> partial{kIsHalf<T> ? context.template scratch<Acc>(sum.count()) : sum.data<Acc>(), sum.dims};
+      const Span<Acc> partial{kIsHalf<T> ? context.template scratch<Acc>(sum.count()) : sum.data<Acc>(),
+                              sum.dims};
       const Span<const Acc> so_far{partial.data, sum.dims};
       math::Map(context, Add{}, partial, in[0].as<T>(), in[1].as<T>());
-      for (const Input& term : in.slice(2, in.size() - 3)) math::Map(context, Add{}, partial, so_far, term.as<T>());
+      for (const Input& term : in.slice(2, in.size() - 3))
+        math::Map(context, Add{}, partial, so_far, term.as<T>());
       math::Map(context, Add{}, sum.as<T>(), so_far, in.back().as<T>());
     });
   }

@@ -55,7 +55,8 @@ class ConcatOp final : public Operator<Context> {
       Dims expected = model.dims;
       if (!joined_.is_new) expected[axis] = part.dims[axis];
       part.ExpectDims(expected);
-      Enforce(!__builtin_add_overflow(whole.dims[axis], SizeAlong(part, model), &whole.dims[axis]), "the result is too large");
+      Enforce(!__builtin_add_overflow(whole.dims[axis], SizeAlong(part, model), &whole.dims[axis]),
+              "the result is too large");
     }
     return {whole, {ScalarType::Int, {static_cast<int64_t>(in.size())}}};
   }
@@ -80,12 +81,15 @@ class ConcatOp final : public Operator<Context> {
 
   // The part that the others must match.
   static const Input& Model(Inputs in) {
-    const auto* found = std::find_if(in.begin(), in.end(), [](const Input& part) { return part.count() > 0; });
+    const auto* found =
+        std::find_if(in.begin(), in.end(), [](const Input& part) { return part.count() > 0; });
     return found != in.end() ? *found : in[0];
   }
 
   // As in Caffe2, an empty part may have any shape.
-  bool IsSkipped(const Input& part, const Input& model) const { return !joined_.is_new && part.count() == 0 && model.count() > 0; }
+  bool IsSkipped(const Input& part, const Input& model) const {
+    return !joined_.is_new && part.count() == 0 && model.count() > 0;
+  }
 
   int64_t SizeAlong(const Input& part, const Input& model) const {
     return joined_.is_new ? 1 : IsSkipped(part, model) ? 0 : part.dims[AxisOf(model)];

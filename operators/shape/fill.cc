@@ -35,7 +35,8 @@ class FilledShape {
         .Arg("shape", "Y's shape, if there is no input. Default: a scalar.")
         .Arg("input_as_shape", "Whether the input holds the shape, rather than having it. Default 0.")
         .Arg("extra_shape", "Axes to append to the shape that the input gives.")
-        .Arg("dtype", "Y's type, as a TensorProto.DataType. The fills that have a type in their name keep that.")
+        .Arg("dtype",
+             "Y's type, as a TensorProto.DataType. The fills that have a type in their name keep that.")
         .HostInput(0, "input_as_shape");
   }
 
@@ -58,8 +59,8 @@ class ConstantFillOp final : public Operator<Context> {
       : shape_(args),
         dtype_(args.Type("dtype", args.HoldsInteger("value") ? ScalarType::Long : ScalarType::Float)) {
     Dispatch(kAllTypes, dtype_, [&]<class T>() {
-      const T value = std::is_integral_v<T> ? Exactly<T>(args.Int("value", 0))
-                                            : static_cast<T>(args.Float("value", 0));
+      const T value =
+          std::is_integral_v<T> ? Exactly<T>(args.Int("value", 0)) : static_cast<T>(args.Float("value", 0));
       std::memcpy(&bits_, &value, sizeof(T));
     });
   }
@@ -86,7 +87,8 @@ class ConstantFillOp final : public Operator<Context> {
 template <class Context, ScalarType kDefault>
 class GivenTensorFillOp final : public Operator<Context> {
  public:
-  explicit GivenTensorFillOp(const Arguments& args) : shape_(args), dtype_(kDefault == ScalarType::Float ? args.Type("dtype", kDefault) : kDefault) {
+  explicit GivenTensorFillOp(const Arguments& args)
+      : shape_(args), dtype_(kDefault == ScalarType::Float ? args.Type("dtype", kDefault) : kDefault) {
     Dispatch(kAllTypes, dtype_, [&]<class T>() {
       const auto keep = [&](const auto& values) {
         bytes_.resize(values.size() * sizeof(T));
@@ -122,11 +124,11 @@ DOPPIO_OPERATOR(ConstantFill, ConstantFillOp<Context>)
     .With(FilledShape::Declare)
     .Arg("value", "The value, unless it is an input. Default 0.");
 
-#define DOPPIO_GIVEN_FILL(Name, type, type_name)                       \
-  DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>)  \
-      .Doc("A tensor of the listed " type_name " values.") \
-      .Inputs({"[like]"})                                              \
-      .With(FilledShape::Declare)                                      \
+#define DOPPIO_GIVEN_FILL(Name, type, type_name)                      \
+  DOPPIO_OPERATOR(Name, GivenTensorFillOp<Context, ScalarType::type>) \
+      .Doc("A tensor of the listed " type_name " values.")            \
+      .Inputs({"[like]"})                                             \
+      .With(FilledShape::Declare)                                     \
       .Arg("values", "The elements, in row-major order.")
 
 DOPPIO_GIVEN_FILL(GivenTensorFill, Float, "float32");

@@ -77,7 +77,8 @@ TEST_F(Runner, TakesAModelFolderAndTensorProtos) {
 TEST_F(Runner, RefusesBadInputInOneSentence) {
   WriteNpy(path("long.npy"), Normal({3}).ToTensor(c10::kFloat));
   WriteNpy(path("double.npy"), Normal({2}).ToTensor(c10::kDouble));
-  folder_.Write("odd.pbtxt", "external_output: 'a' op { type: 'Foo\\033[2J' input: 'a' } op { type: 'Bar' input: 'b' }");
+  folder_.Write("odd.pbtxt",
+                "external_output: 'a' op { type: 'Foo\\033[2J' input: 'a' } op { type: 'Bar' input: 'b' }");
   ExpectRefusal("net.pbtxt", "net.pbtxt: nothing provides the inputs 'x', 'w'");
   ExpectRefusal("odd.pbtxt",
                 R"(the operators 'Foo\x1b[2J', 'Bar', and nothing provides the inputs 'a', 'b')");
@@ -89,7 +90,8 @@ TEST_F(Runner, RefusesBadInputInOneSentence) {
   WriteTensors(path("typo.pb"), {{"X", Normal({2}).ToTensor(c10::kFloat)}});
   ExpectRefusal("net.pbtxt --init init.pbtxt --inputs typo.pb", "it has no input 'X' (did you mean 'x'?)");
   ExpectRefusal("net.pbtxt --init out.pb", "out.pb: the outputs would replace the net");
-  ExpectRefusal(folder_.Write("cr.pbtxt", "# A comment\rop { type: 'Relu' }").string(), "it has no operators");
+  ExpectRefusal(folder_.Write("cr.pbtxt", "# A comment\rop { type: 'Relu' }").string(),
+                "it has no operators");
   ExpectRefusal(model_ + " --fetch z", "nothing makes the output 'z'");
   ExpectRefusal(model_ + " --precision fp16", "not available");
   ExpectRefusal(model_ + " --device cuda:99", "was asked for");

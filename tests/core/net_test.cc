@@ -200,7 +200,8 @@ TEST(Gradient, SaysWhatIsMissing) {
   const auto build = [](const char* text) { GradientBuilder(ParseNetText(text).op(0), {"y_grad"}).Build(); };
   EXPECT_REFUSED(build("op { type: 'ChannelStats' input: 'x' output: ['y', 'z'] }"),
                  "ChannelStats has no gradient");
-  EXPECT_REFUSED(build("op { type: 'InstanceNorm' input: ['y', 's', 'b'] output: 'y' }"), "'y', which it overwrites");
+  EXPECT_REFUSED(build("op { type: 'InstanceNorm' input: ['y', 's', 'b'] output: 'y' }"),
+                 "'y', which it overwrites");
   EXPECT_REFUSED(build("op { type: 'LayerNorm' input: 'x' output: 'y' }"), "needs its output 1");
 }
 

@@ -27,7 +27,9 @@ inline const std::vector<ReductionShape> kReductionShapes = {
     {{600001}, {0}},                             // all
     {{70, 4096}, {0}},                           // columns
     {{60001, 3}, {0}},                           // narrow columns
-    {{11000, 100}, {0}},                          // tall columns
+    {{6000, 100}, {0}},                          // tall columns
+    {{700, 600}, {0}},                           // columns, a block to each strip
+    {{48000, 64}, {0}},                          // so many blocks that they merge in two levels
     {{3, 5003}, {0}},                            // wide columns
     {{301, 5, 3}, {1}},                          // many small matrices
     {{60, 70, 49}, {0, 2}},                      // both ends

@@ -173,7 +173,11 @@ TEST_P(OnDevice, WindowsRefuseBadInput) {
       .Input(weights)
       .IsRefused("must match the kernel [5, 5]");
   Check("Conv").Input(Normal({1, 3, 2, 8})).Input(weights).IsRefused("at least as large as the kernel");
-  Check("MaxPool").Arg("kernel", 2).Arg("pads", Dims{0, 0, 3, 3}).Input(weights).IsRefused("smaller than the kernel");
+  Check("MaxPool")
+      .Arg("kernel", 2)
+      .Arg("pads", Dims{0, 0, 3, 3})
+      .Input(weights)
+      .IsRefused("smaller than the kernel");
   Check("MaxPool").Arg("kernel", 2).Arg("stride", 0).Input(weights).IsRefused("a stride must be from 1");
   Check("MaxPool")
       .Arg("kernel", 2)

@@ -13,7 +13,7 @@ TEST_P(OnDevice, Transpose) {
       {{2, 5001, 3}, {0, 2, 1}},                  // unweaving
       {{500, 2, 116}, {0, 2, 1}},                 // packets that span two axes
       {{3000, 2, 2}, {0, 2, 1}},                  // tiny tiles
-      {{3, 20, 7, 128}, {0, 2, 1, 3}},            // whole rows
+      {{3, 20, 70, 300}, {0, 2, 1, 3}},           // whole rows
       {{9, 31, 17, 3}, {2, 1, 0, 3}},             // short rows
       {{4, 3, 80, 49}, {0, 2, 1, 3}},             // unaligned rows
       {{6, 4, 5, 8, 3, 12}, {5, 4, 3, 2, 1, 0}},  // sides of several axes

@@ -195,9 +195,21 @@ TEST_P(OnDevice, SpatialBNOverSeveralBatches) {
 
 TEST_P(OnDevice, SpatialBNOverSeveralBatchesDoesNotRoundItsMean) {
   const auto one = [](double value) { return Array({1}, {value}); };
-  Check("SpatialBN").Arg("num_batches", 2).Arg("epsilon", 0.0).Types({c10::kHalf}).Outputs(5).Input({{2, 1}, {1000, 1000.5}})
-      .Input(one(1)).Input(one(0)).Input(one(0)).Input(one(0)).Input(one(4001), c10::kFloat).Input(one(4002000.5), c10::kFloat)
-      .Equals([&](const Arrays&) { return Arrays{Array({2, 1}, {-1, 1}), one(100.025), one(0.0625 * 0.4 / 3), one(1000.25), one(4)}; });
+  Check("SpatialBN")
+      .Arg("num_batches", 2)
+      .Arg("epsilon", 0.0)
+      .Types({c10::kHalf})
+      .Outputs(5)
+      .Input({{2, 1}, {1000, 1000.5}})
+      .Input(one(1))
+      .Input(one(0))
+      .Input(one(0))
+      .Input(one(0))
+      .Input(one(4001), c10::kFloat)
+      .Input(one(4002000.5), c10::kFloat)
+      .Equals([&](const Arrays&) {
+        return Arrays{Array({2, 1}, {-1, 1}), one(100.025), one(0.0625 * 0.4 / 3), one(1000.25), one(4)};
+      });
 }
 
 TEST_P(OnDevice, RunningStatisticsOfTheWrongSizeStartFromZero) {

@@ -77,7 +77,9 @@ TEST_P(OnDevice, Sum) {
       .Input(Normal({70, 90}))
       .Input(Normal({70, 90}))
       .Equals([](const Arrays& in) { return Arrays{in[0] + in[1] + in[2]}; });
-  Check("Sum").Input(60000).Input(60000).Input(1).Input(-60000).Types({c10::kHalf}).Equals([](const Arrays&) { return Arrays{60001}; });
+  Check("Sum").Input(60000).Input(60000).Input(1).Input(-60000).Types({c10::kHalf}).Equals([](const Arrays&) {
+    return Arrays{60001};
+  });
   Check("Sum").Input(Normal({2, 3})).Input(Normal({3})).IsRefused("must have the shape of 'in0'");
 }
 

@@ -42,7 +42,7 @@ TEST_P(OnDevice, Reductions) {
 }
 
 TEST_P(OnDevice, ReductionsOfIntegers) {
-  for (const ReductionShape& shape : {kReductionShapes[1], kReductionShapes[8], kReductionShapes[14]}) {
+  for (const ReductionShape& shape : {kReductionShapes[1], kReductionShapes[8], kReductionShapes.back()}) {
     for (const auto& reduction : {kReductions[0], kReductions[2], kReductions[3]}) {
       Check(reduction.first)
           .Arg("axes", shape.axes)

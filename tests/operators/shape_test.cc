@@ -63,10 +63,17 @@ TEST_P(OnDevice, ConcatAndSplit) {
   const Array stacked({2, 2}, {1, 3, 2, 4});
   Check("Concat").Arg("axis", 1).Arg("add_axis", 1).Input(a).Input(b).Equals(Gives({stacked}));
   Check("Split").Arg("axis", 1).Arg("add_axis", 1).Input(stacked).Outputs(2).Equals(Gives({a, b}));
-  Check("Concat").Arg("axis", 1).Input(Normal({0})).Input(stacked).Outputs(2).Equals(Gives({stacked, Array({2}, {0, 2})}));
+  Check("Concat")
+      .Arg("axis", 1)
+      .Input(Normal({0}))
+      .Input(stacked)
+      .Outputs(2)
+      .Equals(Gives({stacked, Array({2}, {0, 2})}));
   const Array vast = Normal({0, int64_t{1} << 62});
   Check("Concat").Input(vast).Input(vast).IsRefused("too large");
-  Check("Concat").Input(Normal({2, 3})).Input(Normal({3, 3}))
+  Check("Concat")
+      .Input(Normal({2, 3}))
+      .Input(Normal({3, 3}))
       .IsRefused("'in1' is float32 [3, 3], but must have the shape [2, 3]");
   Check("Split").Input(Normal({2, 5})).Outputs(2).IsRefused("must split into [2, 2] along axis 1");
 }

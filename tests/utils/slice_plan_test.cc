@@ -73,11 +73,13 @@ TEST(GpuSlicePlan, TestShapesReachEveryPath) {
   for (const Dims& dims : kRowShapes)
     rows.push_back(NormShape{.batch = dims[0], .channels = dims[1]}.Layout());
 
-  ExpectReached(PathsOf(reductions, kMoments), {"rows", "along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
+  ExpectReached(PathsOf(reductions, kMoments),
+                {"rows", "along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
                  "last arrival streaming", "last arrival in groups"});
   ExpectReached(PathsOf(norms, kNorm),
                 {"along", "across", "elements", "alone", "cluster", "resident", "resident streaming"});
-  ExpectReached(PathsOf(rows, kRowGradient), {"rows", "along", "elements", "alone", "resident", "resident streaming"});
+  ExpectReached(PathsOf(rows, kRowGradient),
+                {"rows", "along", "elements", "alone", "resident", "resident streaming"});
 }
 
 TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
@@ -97,19 +99,21 @@ TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
       const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
       SCOPED_TRACE(fmt::format("draw {}, {}", draw, PathOf(plan)));
       ASSERT_LE(plan.shared_bytes, gpu.shared_bytes_per_block - kStaticSharedBytes);
+      ASSERT_TRUE(plan.other_buffers_at > 0 || plan.parts.divisor() == plan.tiling.chunks());
       ASSERT_TRUE(gpu.hopper || plan.sharing != Sharing::kCluster);
       if (plan.sharing != Sharing::kResident && plan.sharing != Sharing::kLastArrival) continue;
       const int64_t slots =
           int64_t{plan.sharing == Sharing::kResident ? 2 : 1} * plan.blocks / plan.parts.divisor();
       const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));
-      const int64_t row_bytes = plan.sharing == Sharing::kResident ? 2 * state_bytes * (plan.parts.divisor() + 1) : state_bytes * (plan.parts.divisor() + plan.groups);
- ASSERT_LE(slots * plan.max_slices * row_bytes,
-                BlockExchange::kBytes);
+      const int64_t row_bytes = plan.sharing == Sharing::kResident
+                                    ? 2 * state_bytes * (plan.parts.divisor() + 1)
+                                    : state_bytes * (plan.parts.divisor() + plan.groups);
+      ASSERT_LE(slots * plan.max_slices * row_bytes, BlockExchange::kBytes);
       ASSERT_LE(slots * (plan.groups + 1), BlockExchange::kCounters);
       if (plan.sharing != Sharing::kResident) continue;
       const int fitting = gpu.shared_bytes_per_multiprocessor / (plan.shared_bytes + 1024);
-      ASSERT_LE(plan.blocks,
-                gpu.multiprocessors * std::min(fitting, BlocksPerMultiprocessor(program.writes)));
+      ASSERT_LE(plan.blocks, gpu.multiprocessors *
+                                 std::min(fitting, ThreadsPerMultiprocessor(program.writes) / plan.threads));
     }
   }
 }

@@ -53,7 +53,7 @@ void Transpose(Context& context, IntArrayRef x_dims, IntArrayRef axes, ConstData
   const int64_t row_bytes = row * permutation.element_bytes;
   if (permutation.axes.size() <= 1) {
     CopyMatrix(context, 1, row_bytes, x.pointer, 0, y.pointer, 0);
-  } else if (MovesAsRows(row_bytes)) {
+  } else if (MovesAsRows(row_bytes, permutation.elements() * permutation.element_bytes)) {
     SourceRow source;
     for (const Permutation::Axis& axis : ArrayRef(permutation.axes.data() + 1, permutation.axes.size() - 1)) {
       source.rows.Push(axis.size, {axis.x_stride / row});

@@ -138,7 +138,7 @@ struct AffineGradientProgram : SliceProgram<Acc, 2, 2, 3> {
 
   Vector<Acc> offset, mean, inv_std, scale, bias;
   Vector<Acc> doffset, dscale, dbias;
-  bool relu;
+  Acc floor;  // of the ReLU; without one NaN, which nothing is below
 
   DOPPIO_INLINE Cell Load(int64_t channel, int64_t /*cell*/) const {
     return {offset.At(channel, 0) - mean.At(channel, 0), inv_std.At(channel, 1) * scale.At(channel, 1),
@@ -146,8 +146,7 @@ struct AffineGradientProgram : SliceProgram<Acc, 2, 2, 3> {
   }
 
   DOPPIO_INLINE Acc Masked(const Cell& cell, std::array<Acc, 2> values) const {
-    const bool passes = (values[1] + cell[0]) * cell[1] + cell[2] > 0;
-    return passes || !relu ? values[0] : 0;
+    return (values[1] + cell[0]) * cell[1] + cell[2] <= floor ? 0 : values[0];
   }
 
   DOPPIO_INLINE State Term(const Cell& cell, Acc /*pivot*/, std::array<Acc, 2> values) const {
@@ -249,7 +248,7 @@ void ChannelAffineGradient(Context& context, const ChannelAffine& affine, ConstD
         .doffset = gradients.doffset,
         .dscale = gradients.dscale,
         .dbias = gradients.dbias,
-        .relu = affine.relu,
+        .floor = affine.relu ? 0 : std::numeric_limits<Wide<T>>::quiet_NaN(),
     };
     RunSlices<T>(context, affine.shape.Layout(), program, {{dy.pointer, x.pointer}, gradients.dx.pointer});
   });

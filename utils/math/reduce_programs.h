@@ -55,8 +55,8 @@ struct TwoSumsProgram : SliceProgram<Acc, 2, kInputs> {
   }
 };
 
-// Mean and variance without cancellation. A stretch is summed around a value from within it, so a large mean drops
-// out, and it is short, which bounds the harm of an untypical one. Stretches merge by Chan's formula.
+// Mean and variance without cancellation. A stretch is summed around a value from within it, so a large mean
+// drops out, and it is short, which bounds the harm of an untypical one. Stretches merge by Chan's formula.
 template <class Acc, int kValues = 1, int kCellWords = 0>
 struct MomentsReducer : SliceProgram<Acc, 2, kValues, kCellWords> {
   using State = std::array<Acc, 3>;  // count, mean, and the sum of squared distances from the mean

@@ -24,7 +24,8 @@ enum class Writes : uint8_t {
   kAfterReducing,
 };
 
-// The value that a stretch's Terms are taken around: one of its elements or the mean of a few, or the largest.
+// The value that a stretch's Terms are taken around: one of its elements or the mean of a few, or the
+// largest.
 enum class Pivot : uint8_t { kNone, kTypical, kLargest };
 
 // The defaults: a sum of kTerms terms, with nothing to load or write.

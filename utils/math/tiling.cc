@@ -10,8 +10,8 @@ namespace {
 int Extent(int64_t size, int64_t most, int64_t stride, int64_t alignment) {
   if (size <= most) return static_cast<int>(size);
   most = std::max<int64_t>(most, 1);
-  const int64_t step = alignment / std::gcd(stride, alignment);
-  if (most < step) return static_cast<int>(EvenPiece(size, most));
+  int64_t step = alignment / std::gcd(stride, alignment);
+  while (step > 1 && (most < step || most % step > most / 8)) step /= 2;
   return static_cast<int>(RoundUp(EvenPiece(size, most / step * step), step));
 }
 
@@ -50,9 +50,11 @@ void Tiling::ChooseBox(const SliceLayout& layout, const TileLimits& limits) {
 
     if (cut >= 0) {
       // As many columns as fit at full depth, but no fewer than make a good run.
-      const int64_t step = limits.alignment / std::gcd<int64_t>(inner_elements_, limits.alignment);
-      int64_t least = CeilDiv<int64_t>(limits.min_run, inner_elements_);
-      if (step * inner_elements_ <= 8 * limits.min_run) least = RoundUp(least, step);
+      int64_t step = limits.alignment / std::gcd<int64_t>(inner_elements_, limits.alignment);
+      while (step > 1 && step * inner_elements_ > 2 * limits.min_run &&
+             step * inner_elements_ % (limits.alignment / 2) == 0)
+        step /= 2;
+      int64_t least = RoundUp(CeilDiv<int64_t>(limits.min_run, inner_elements_), step);
       if (width < 2 * least) least = width;
       least = std::min(least, limits.capacity / (inner_elements_ + cells_cost));
       const int64_t most = std::max(limits.capacity / column_cost, split < rank ? least : 1);

@@ -120,8 +120,12 @@ void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y)
   // A short row is two overlapping moves of a fixed size, which is far cheaper than a call.
   const auto copy = [&]<int kMove>() {
     char* to = static_cast<char*>(y);
-    for (const int64_t row : rows) {
-      if (row >= 0) {
+    const size_t ahead = std::clamp<size_t>(2048 / row_bytes, 1, 16);
+    for (size_t index = 0; index < rows.size(); ++index) {
+      if (index + ahead < rows.size())
+        PrefetchBytes(static_cast<const char*>(x) + rows[index + ahead] * row_bytes,
+                      std::min<int64_t>(row_bytes + 63, 2048));
+      if (const int64_t row = rows[index]; row >= 0) {
         const char* from = static_cast<const char*>(x) + row * row_bytes;
         for (int64_t at = 0; at + kMove < row_bytes; at += kMove) std::memcpy(to + at, from + at, kMove);
         std::memcpy(to + row_bytes - kMove, from + row_bytes - kMove, kMove);

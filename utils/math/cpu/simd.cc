@@ -1,49 +1,59 @@
 #include "doppio/utils/math/cpu/simd.h"
 
-#include <Eigen/Core>
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
 
+#include <algorithm>
+#include <bit>
+
+// Compilers vectorise the bfloat16 loops by themselves. Neither they nor Eigen 3.4 use the float16
+// instructions.
 namespace doppio::math {
-namespace {
 
-template <class Eigen16>
-void WidenAs(const void* from, int64_t count, float* to) {
-  using Packet = Eigen::internal::packet_traits<Eigen16>::type;
-  const auto* narrow = static_cast<const Eigen16*>(from);
-  int64_t i = 0;
-  if constexpr (kSimdLevel > 0) {
-    using Floats = Eigen::internal::packet_traits<float>::type;
-    for (constexpr int kLanes = kSimdBytes / sizeof(float); i + kLanes <= count; i += kLanes) {
-      Eigen::internal::pstoreu(
-          to + i, Eigen::internal::pcast<Packet, Floats>(Eigen::internal::ploadu<Packet>(narrow + i)));
-    }
-  }
-  for (; i < count; ++i) to[i] = static_cast<float>(narrow[i]);
-}
-
-template <class Eigen16>
-void NarrowAs(const float* from, int64_t count, void* to) {
-  using Packet = Eigen::internal::packet_traits<Eigen16>::type;
-  auto* narrow = static_cast<Eigen16*>(to);
-  int64_t i = 0;
-  if constexpr (kSimdLevel > 0) {
-    using Floats = Eigen::internal::packet_traits<float>::type;
-    for (constexpr int kLanes = kSimdBytes / sizeof(float); i + kLanes <= count; i += kLanes) {
-      Eigen::internal::pstoreu(
-          narrow + i, Eigen::internal::pcast<Floats, Packet>(Eigen::internal::ploadu<Floats>(from + i)));
-    }
-  }
-  for (; i < count; ++i) narrow[i] = Eigen16(from[i]);
-}
-
-}  // namespace
-
-// Eigen 3.4 converts whole packets, but its cast expression does not use that.
 void Widen(ConstData from, int64_t count, float* to) {
-  (from.dtype == ScalarType::Half ? WidenAs<Eigen::half> : WidenAs<Eigen::bfloat16>)(from.pointer, count, to);
+  if (from.dtype == ScalarType::BFloat16) {
+    const auto* bits = static_cast<const uint16_t*>(from.pointer);
+    for (int64_t i = 0; i < count; ++i) to[i] = std::bit_cast<float>(uint32_t{bits[i]} << 16);
+    return;
+  }
+  const auto* halves = static_cast<const Half*>(from.pointer);
+#ifdef __F16C__
+  if (count >= 8) {
+    for (int64_t next = 0; next < count; next += 8) {
+      const int64_t i = std::min(next, count - 8);
+      _mm256_storeu_ps(to + i,
+                       _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i))));
+    }
+    return;
+  }
+#endif
+  std::copy_n(halves, count, to);
 }
 
 void Narrow(const float* from, int64_t count, Data to) {
-  (to.dtype == ScalarType::Half ? NarrowAs<Eigen::half> : NarrowAs<Eigen::bfloat16>)(from, count, to.pointer);
+  if (to.dtype == ScalarType::BFloat16) {
+    auto* bits = static_cast<uint16_t*>(to.pointer);
+    for (int64_t i = 0; i < count; ++i) {
+      constexpr uint32_t kNan = 0x7fc00000;
+      const auto word = std::bit_cast<uint32_t>(from[i]);
+      const uint32_t to_nearest_even = word + 0x7fff + (word >> 16 & 1);
+      bits[i] = (std::isnan(from[i]) ? kNan : to_nearest_even) >> 16;
+    }
+    return;
+  }
+  auto* halves = static_cast<Half*>(to.pointer);
+#ifdef __F16C__
+  if (count >= 8) {
+    for (int64_t next = 0; next < count; next += 8) {
+      const int64_t i = std::min(next, count - 8);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(halves + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+    return;
+  }
+#endif
+  std::copy_n(from, count, halves);
 }
 
 }  // namespace doppio::math

@@ -18,6 +18,11 @@ inline constexpr int kSimdBytes = 16 << kSimdLevel;
 void Widen(ConstData from, int64_t count, float* to);
 void Narrow(const float* from, int64_t count, Data to);
 
+// Starts to bring memory into the L2 cache, for walks that the hardware cannot foresee.
+inline void PrefetchBytes(const void* start, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+}
+
 inline ConstData Advance(ConstData data, int64_t elements) {
   return {static_cast<const char*>(data.pointer) + elements * SizeOf(data.dtype), data.dtype};
 }

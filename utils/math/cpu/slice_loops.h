@@ -13,6 +13,13 @@ class LanesOf {
   static constexpr size_t kWords = std::tuple_size_v<Words>;
 
  public:
+  DOPPIO_INLINE static LanesOf Of(const Words& words) {
+    LanesOf lanes;
+#pragma GCC unroll 0
+    for (int lane = 0; lane < kLanes; ++lane) lanes.Set(lane, words);
+    return lanes;
+  }
+
   DOPPIO_INLINE Words operator[](int lane) const {
     Words words;
     for (size_t word = 0; word < kWords; ++word) words[word] = lanes_[word][lane];
@@ -129,15 +136,17 @@ class SliceLoops {
 
   // Lanes along a run.
   DOPPIO_INLINE State ReduceRun(const Source& from, int count, const Cell cell) const {
+    const Program program = program_;
     Acc pivot = Program::kPivot == Pivot::kTypical ? Typical(from[0], count, 1) : 0;
     if constexpr (Program::kPivot == Pivot::kLargest) {
       using Largest = std::array<Acc, 1>;
       pivot = FoldRun(
-          count, Largest{kBottom<Acc>}, [&](int i) { return Largest{from[0][i]}; },
+          count, Largest{kBottom<Acc>}, [&](int64_t i) { return Largest{from[0][i]}; },
           [](Largest a, Largest b) { return Largest{Max(a[0], b[0])}; })[0];
     }
     const Terms terms = FoldRun(
-        count, NoTerms<Program>(), [&](int i) { return program_.Term(cell, pivot, Read(from, i)); }, Combine);
+        count, NoTerms<Program>(), [&](int64_t i) { return program.Term(cell, pivot, Read(from, i)); },
+        Combine);
     return Program::Close(terms, pivot, static_cast<Acc>(count));
   }
 
@@ -160,23 +169,26 @@ class SliceLoops {
         words[word] = lane < done ? words[word] : identity[word];
       narrow.Set(lane, words);
     }
+    const auto add = [&](LanesOf<Words, kNarrow>& lanes, int64_t first) __attribute__((always_inline)) {
+#pragma GCC unroll 0
+      for (int lane = 0; lane < kNarrow; ++lane) lanes.Set(lane, fold(lanes[lane], term(first + lane)));
+    };
     if (count - done >= 2 * kWide) {
-      LanesOf<Words, kWide> wide;
-      wide.Fill(kWide, identity);
+      // Each loop over lanes becomes one vector instruction, and these stay in registers.
+      LanesOf<Words, kNarrow> second = LanesOf<Words, kNarrow>::Of(identity);
+      LanesOf<Words, kNarrow> third = second;
+      LanesOf<Words, kNarrow> fourth = second;
       for (; done + kWide <= count; done += kWide) {
-#pragma GCC unroll 0
-        for (int lane = 0; lane < kWide; ++lane) wide.Set(lane, fold(wide[lane], term(done + lane)));
+        add(narrow, done);
+        add(second, done + kNarrow);
+        add(third, done + 2 * kNarrow);
+        add(fourth, done + 3 * kNarrow);
       }
 #pragma GCC unroll 0
-      for (int lane = 0; lane < kNarrow; ++lane) {
-        const Words four = fold(fold(wide[lane], wide[lane + 8]), fold(wide[lane + 16], wide[lane + 24]));
-        narrow.Set(lane, fold(narrow[lane], four));
-      }
+      for (int lane = 0; lane < kNarrow; ++lane)
+        narrow.Set(lane, fold(fold(narrow[lane], second[lane]), fold(third[lane], fourth[lane])));
     }
-    for (; done < count; done += kNarrow) {
-#pragma GCC unroll 0
-      for (int lane = 0; lane < kNarrow; ++lane) narrow.Set(lane, fold(narrow[lane], term(done + lane)));
-    }
+    for (; done < count; done += kNarrow) add(narrow, done);
     LanesOf<Words, 4> half;
 #pragma GCC unroll 0
     for (int lane = 0; lane < 4; ++lane) half.Set(lane, fold(narrow[lane], narrow[lane + 4]));
@@ -216,7 +228,9 @@ class SliceLoops {
     const int width = strip.width;
     std::array<Acc, kStrip> pivots;
     for (int i = 0; i < width; ++i) {
-      pivots[i] = Program::kPivot == Pivot::kTypical ? Typical(source[0] + strip.offset + i, strip.rows, strip.row_stride) : 0;
+      pivots[i] = Program::kPivot == Pivot::kTypical
+                      ? Typical(source[0] + strip.offset + i, strip.rows, strip.row_stride)
+                      : 0;
     }
     LanesOf<Cell, kStrip> cells;
     LanesOf<Terms, kStrip> terms;

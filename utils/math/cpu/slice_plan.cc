@@ -11,10 +11,10 @@ constexpr int kFoldedRow = 256;
 }  // namespace
 
 CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, const ProgramTraits& program) {
-  // Long runs go in pieces that stay in the L1 cache for a second pass. Columns need depth more than that.
+  // Long runs go in pieces that stay close for a second pass. Columns need depth more than that.
   const bool long_runs = !layout.axes.empty() && layout.axes[0].role == SliceLayout::Role::kReduced &&
                          (layout.axes[0].size >= kLongRun || program.takes_rows);
-  const int64_t capacity = long_runs ? 4096 : CpuSlicePlan::kCapacity;
+  const int64_t capacity = long_runs ? 9 * CpuSlicePlan::kMaxCells : CpuSlicePlan::kCapacity;
   const TileLimits limits = {.capacity = capacity,
                              .cell_cost = capacity / CpuSlicePlan::kMaxCells,
                              .min_run = 256,

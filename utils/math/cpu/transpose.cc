@@ -162,6 +162,15 @@ void ByElements(const TilePlan& plan, const char* x, char* y) {
   }
 }
 
+void PrefetchTile(const TilePlan& plan, const char* x, const char* y) {
+  ForEachPoint({&plan.repeats, 1}, [&](int64_t x_offset, int64_t y_offset) {
+    for (int i = 0; i < plan.rows.count; ++i)
+      PrefetchBytes(x + x_offset + plan.rows.offsets[i], plan.columns.count * plan.element_bytes);
+    for (int j = 0; j < plan.columns.count; ++j)
+      PrefetchBytes(y + y_offset + plan.columns.offsets[j], plan.rows.count * plan.element_bytes);
+  });
+}
+
 template <class T>
 TileKernel ChooseWordKernel(const TilePlan& plan) {
   const int rows = plan.rows.count;
@@ -206,19 +215,29 @@ void TransposeTiles(CPUContext& context, const Permutation& permutation, const v
   const TileKernel kernel = ChooseKernel(plan);
   const int64_t cost =
       plan.rows.count * plan.columns.count * plan.repeats.extent * CeilDiv(plan.element_bytes, 4);
+  const auto locate = [&](int64_t tile) {
+    const auto offsets = plan.tiles(tile);
+    std::pair place(static_cast<const char*>(x) + offsets[0], static_cast<char*>(y) + offsets[1]);
+    for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
+      const int64_t excess = std::max<int64_t>(offsets[2 + cut] - plan.cuts[cut].extent, 0);
+      place.first -= excess * plan.cuts[cut].first_stride;
+      place.second -= excess * plan.cuts[cut].second_stride;
+    }
+    return place;
+  };
+  // The hardware follows a few streams by itself, and a small tensor is likely in a cache.
+  const bool prefetches = std::min(plan.rows.count, plan.columns.count) > 4 &&
+                          permutation.elements() * permutation.element_bytes > (4 << 20);
   context.ParallelFor(plan.tiles.count(), cost, [&](int64_t begin, int64_t end) {
+    auto [from, to] = locate(begin);
     for (int64_t tile = begin; tile < end; ++tile) {
-      const auto offsets = plan.tiles(tile);
-      const char* from = static_cast<const char*>(x) + offsets[0];
-      char* to = static_cast<char*>(y) + offsets[1];
-      for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
-        const int64_t excess = std::max<int64_t>(offsets[2 + cut] - plan.cuts[cut].extent, 0);
-        from -= excess * plan.cuts[cut].first_stride;
-        to -= excess * plan.cuts[cut].second_stride;
-      }
+      const auto [next_from, next_to] = locate(std::min(tile + 1, end - 1));
+      if (prefetches) PrefetchTile(plan, next_from, next_to);
       for (int64_t i = 0; i < plan.repeats.extent; ++i) {
         kernel(plan, from + i * plan.repeats.first_stride, to + i * plan.repeats.second_stride);
       }
+      from = next_from;
+      to = next_to;
     }
   });
 }

@@ -1,4 +1,5 @@
-// Merges partial States within a warp or a block. The order never depends on timing, so results repeat to the bit.
+// Merges partial States within a warp or a block. The order never depends on timing, so results repeat to the
+// bit.
 #pragma once
 
 #include <cub/block/block_reduce.cuh>
@@ -40,7 +41,7 @@ __device__ inline void MergeParts(int parts, int items, const Load& load, const 
     for (int part = first; part < parts; part += step) state = Program::Merge(state, load(part, item));
     return state;
   };
-  if (items == 1 && parts > 2 * kWarp) {
+  if (items == 1 && parts > 2 * kWarp && blockDim.x == kThreads) {
     using BlockReduce = cub::BlockReduce<State, kThreads>;
     __shared__ typename BlockReduce::TempStorage storage;
     const State state =
@@ -48,11 +49,11 @@ __device__ inline void MergeParts(int parts, int items, const Load& load, const 
     if (threadIdx.x == 0) store(0, state);
   } else {
     // As many lanes to an item as there are parts, and threads for.
-    const int shift = max(min(min(31 - __clz(parts), 5), __clz(items - 1) - __clz(kThreads - 1)), 0);
+    const int shift = max(min(min(31 - __clz(parts), 5), __clz(items - 1) - __clz(blockDim.x - 1)), 0);
     const int mask = (1 << shift) - 1;
     const int lane = threadIdx.x & mask;
 #pragma unroll 1
-    for (int thread = threadIdx.x; (thread & -kWarp) >> shift < items; thread += kThreads) {
+    for (int thread = threadIdx.x; (thread & -kWarp) >> shift < items; thread += blockDim.x) {
       const int item = thread >> shift;
       const State state = MergeLanes<Program>(merge_from(item < items ? lane : parts, mask + 1, item), mask);
       if (lane == 0 && item < items) store(item, state);

@@ -1,5 +1,6 @@
-// How the blocks that share a tile merge their totals: one function for each kind of Sharing. All take this block's
-// totals, one State for each of `slices`, and leave the merged ones in `results`. The whole block must call.
+// How the blocks that share a tile merge their totals: one function for each kind of Sharing. All take this
+// block's totals, one State for each of `slices`, and leave the merged ones in `results`. The whole block
+// must call.
 #pragma once
 
 #include <cuda/ptx>
@@ -64,14 +65,14 @@ class Exchange {
     return to;
   }
 
-  // Each block sends its totals to the inboxes of those that need them. Unlike the cluster's own barrier, that
-  // involves no fence, which would wait for global memory.
+  // Each block sends its totals to the inboxes of those that need them. Unlike the cluster's own barrier,
+  // that involves no fence, which would wait for global memory.
   __device__ void InCluster(int slices) const {
 #if __CUDA_ARCH__ >= 900
     auto* inbox = reinterpret_cast<State*>(barrier() + 1);
     __cluster_barrier_wait();  // every inbox is ready
 #pragma unroll 1
-    for (int index = threadIdx.x; index < (kAllNeedResults ? parts() : 1) * slices; index += kThreads) {
+    for (int index = threadIdx.x; index < (kAllNeedResults ? parts() : 1) * slices; index += blockDim.x) {
       const int slice = kAllNeedResults ? plan_.parts.Divide(index) : index;
       const int block = kAllNeedResults ? index - slice * parts() : 0;
       auto* to = static_cast<uint32_t*>(__cluster_map_shared_rank(inbox + slice * parts() + part_, block));
@@ -82,7 +83,8 @@ class Exchange {
     }
     if (!kAllNeedResults && part_ != 0) return;
     if (threadIdx.x == 0) {
-      cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared, barrier(),
+      cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
+                                           cuda::ptx::space_shared, barrier(),
                                            parts() * slices * sizeof(State));
     }
     while (!cuda::ptx::mbarrier_try_wait_parity(barrier(), 0)) {
@@ -93,8 +95,9 @@ class Exchange {
 #endif
   }
 
-  // A word travels with the tag of its round in one 8-byte access, so a reader polls the data itself, and nobody
-  // needs a fence. A block is never more than a round ahead of another, so two sets of letters take turns.
+  // A word travels with the tag of its round in one 8-byte access, so a reader polls the data itself, and
+  // nobody needs a fence. A block is never more than a round ahead of another, so two sets of letters take
+  // turns.
   __device__ void AmongResidents(int round, int slices) const {
     const uint32_t tag = *static_cast<volatile uint32_t*>(memory_.epoch) + round + 1;
     const int row = parts() + 1;  // every part's State of one slice, then the result
@@ -103,7 +106,8 @@ class Exchange {
     const auto post = [&](int slice, int place, const State& state) {
       const auto words = BitCast<Words>(state);
 #pragma unroll
-      for (int word = 0; word < kWords; ++word) letters[(slice * kWords + word) * row + place] = uint64_t{tag} << 32 | words[word];
+      for (int word = 0; word < kWords; ++word)
+        letters[(slice * kWords + word) * row + place] = uint64_t{tag} << 32 | words[word];
     };
     const auto collect = [&](int place, int slice) {
       Words words;
@@ -120,17 +124,20 @@ class Exchange {
     };
 
 #pragma unroll 1
-    for (int slice = threadIdx.x; slice < slices; slice += kThreads) post(slice, part_, totals()[slice]);
+    for (int slice = threadIdx.x; slice < slices; slice += blockDim.x) post(slice, part_, totals()[slice]);
     // Where that would be too much for every block to read, each merges a few slices for all.
     const bool deals = plan_.groups > 1;
     const auto slice_of = [&](int item) { return deals ? part_ + item * parts() : item; };
     MergeParts<Program>(
         parts(), deals ? plan_.parts.Divide(slices - part_ + parts() - 1) : slices,
         [&](int from, int item) { return collect(from, slice_of(item)); },
-        [&](int item, const State& state) { deals ? post(slice_of(item), parts(), state) : void(results()[item] = state); });
+        [&](int item, const State& state) {
+          deals ? post(slice_of(item), parts(), state) : void(results()[item] = state);
+        });
     if (!deals) return;
 #pragma unroll 1
-    for (int slice = threadIdx.x; slice < slices; slice += kThreads) results()[slice] = collect(parts(), slice);
+    for (int slice = threadIdx.x; slice < slices; slice += blockDim.x)
+      results()[slice] = collect(parts(), slice);
     __syncthreads();
   }
 
@@ -140,7 +147,8 @@ class Exchange {
     State* published = static_cast<State*>(memory_.values) + int64_t{tile} * row * plan_.max_slices;
     unsigned* counters = memory_.counters + tile * (plan_.groups + 1);
 #pragma unroll 1
-    for (int slice = threadIdx.x; slice < slices; slice += kThreads) published[slice * row + part_] = totals()[slice];
+    for (int slice = threadIdx.x; slice < slices; slice += blockDim.x)
+      published[slice * row + part_] = totals()[slice];
     const int group = part_ / plan_.fan_in;
 #pragma unroll 1
     for (bool of_groups = false;; of_groups = true) {
@@ -149,8 +157,11 @@ class Exchange {
       const bool top = of_groups || plan_.groups == 1;
       if (!ArriveLast(counters + (of_groups ? 0 : 1 + group), count)) return false;
       MergeParts<Program>(
-          count, slices, [&](int from, int slice) { return LoadPublished(published + slice * row + first + from); },
-          [&](int slice, const State& state) { (top ? results()[slice] : published[slice * row + parts() + group]) = state; });
+          count, slices,
+          [&](int from, int slice) { return LoadPublished(published + slice * row + first + from); },
+          [&](int slice, const State& state) {
+            (top ? results()[slice] : published[slice * row + parts() + group]) = state;
+          });
       if (top) return true;
     }
   }
@@ -163,7 +174,8 @@ class Exchange {
     return state;
   }
 
-  // Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at 0.
+  // Publishes this block's writes, and tells whether it is the last of `blocks` to do so. The counter ends at
+  // 0.
   __device__ static bool ArriveLast(unsigned* counter, int blocks) {
     __syncthreads();
     bool last = false;

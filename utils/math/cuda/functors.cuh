@@ -26,56 +26,41 @@ void ForEach(CUDAContext& context, int64_t count, const Functor& functor) {
   Launch(context, ForEachKernel<Functor>, {CeilDiv(count, kThreads)}, count, functor);
 }
 
-// Rows of whole granules. Each thread has several loads in flight.
-inline constexpr int kGranulesPerThread = 2;
+// 32 bytes in flight from each thread hide the latency.
+template <class Word>
+inline constexpr int kGatheredPerThread = std::min<int>(32 / sizeof(Word), 16);
 
-template <class Functor>
-__global__ void __launch_bounds__(kThreads)
-    GatherGranulesKernel(int64_t granules, FixedDivisor<int64_t> row_granules,
-                         const __grid_constant__ Functor source_row, const uint4* __restrict__ x,
-                         uint4* __restrict__ y) {
-  const int64_t first = int64_t{blockIdx.x} * (kThreads * kGranulesPerThread) + threadIdx.x;
-  AwaitPreviousKernel();
-  uint4 values[kGranulesPerThread];
-#pragma unroll
-  for (int i = 0; i < kGranulesPerThread; ++i) {
-    const auto [row, column] = row_granules.DivMod(std::min(first + i * kThreads, granules - 1));
-    values[i] = x[std::max<int64_t>(source_row(row), 0) * row_granules.divisor() + column];
-  }
-#pragma unroll
-  for (int i = 0; i < kGranulesPerThread; ++i) {
-    if (first + i * kThreads < granules) y[first + i * kThreads] = values[i];
-  }
-}
-
-// Other rows. A thread fills one granule of the output, from as many rows as that takes.
+// A block asks once where each of its rows comes from, and then copies word by word.
 template <class Word, class Functor>
 __global__ void __launch_bounds__(kThreads)
-    GatherWordsKernel(int64_t words, FixedDivisor<int64_t> row_words,
-                      const __grid_constant__ Functor source_row, const Word* __restrict__ x,
-                      Word* __restrict__ y) {
-  constexpr int kWords = kPerGranule<Word>;
-  const int64_t first = ThreadIndex() * kWords;
-  auto [row, column] = row_words.DivMod(first);
+    GatherKernel(int64_t words, FixedDivisor<int64_t> row_words, FixedDivisor<int> short_row_words,
+                 const __grid_constant__ Functor source_row, const Word* __restrict__ x,
+                 Word* __restrict__ y) {
+  constexpr int kCount = kGatheredPerThread<Word>;
+  const int64_t begin = int64_t{blockIdx.x} * (kThreads * kCount);
+  const auto count = static_cast<int>(std::min<int64_t>(words - begin, kThreads * kCount));
+  const auto [first_row, first_column] = row_words.DivMod(begin);
+  // Which of its rows a word is in. Rows longer than a block count as if they were no longer.
+  const auto lead = static_cast<int>(
+      std::max<int64_t>(short_row_words.divisor() - (row_words.divisor() - first_column), 0));
+  const auto row_of = [&](int word) { return short_row_words.Divide(lead + word); };
+  auto* origins =
+      reinterpret_cast<int64_t*>(DynamicShared());  // of each row: where the block's word 0 would be in x
   AwaitPreviousKernel();
-  if (first >= words) return;
-  const auto count = static_cast<int>(std::min<int64_t>(kWords, words - first));
-  Packet<Word, kWords> packet;
-  const Word* from = nullptr;
-  int row_end = 0;  // in the packet
-#pragma unroll
-  for (int i = 0; i < kWords; ++i) {
-    if (i == row_end && i < count) {
-      from = x + std::max<int64_t>(source_row(row++), 0) * row_words.divisor() + column - i;
-      row_end += static_cast<int>(std::min<int64_t>(row_words.divisor() - column, kWords));
-      column = 0;
-    }
-    if (i < count) packet.values[i] = from[i];
+  for (int row = threadIdx.x; row <= row_of(count - 1); row += kThreads) {
+    origins[row] =
+        (std::max<int64_t>(source_row(first_row + row), 0) - row) * row_words.divisor() + first_column;
   }
-  if (count == kWords) return StorePacket(packet, y + first);
+  __syncthreads();
+  Word values[kCount];
 #pragma unroll
-  for (int i = 0; i < kWords; ++i) {
-    if (i < count) y[first + i] = packet.values[i];
+  for (int i = 0; i < kCount; ++i) {
+    const int word = min(threadIdx.x + i * kThreads, count - 1);
+    values[i] = x[origins[row_of(word)] + word];
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (threadIdx.x + i * kThreads < count) y[begin + threadIdx.x + i * kThreads] = values[i];
   }
 }
 
@@ -84,17 +69,14 @@ void GatherRows(CUDAContext& context, int64_t rows, int64_t row_bytes, const Fun
                 const void* x, void* y) {
   if (row_bytes == 0) return;
   DispatchBits(row_bytes & -row_bytes, [&]<class Word>() {
+    constexpr int kPerBlock = kThreads * kGatheredPerThread<Word>;
     const int64_t row_words = row_bytes / sizeof(Word);
-    const auto launch = [&](auto kernel, int granules_per_thread) {
-      Launch(context, kernel, {CeilDiv(rows * row_bytes, kThreads * granules_per_thread * kGranule)},
-             rows * row_words, FixedDivisor<int64_t>(row_words), source_row, static_cast<const Word*>(x),
-             static_cast<Word*>(y));
-    };
-    if constexpr (sizeof(Word) == kGranule) {
-      launch(GatherGranulesKernel<Functor>, kGranulesPerThread);
-    } else {
-      launch(GatherWordsKernel<Word, Functor>, 1);
-    }
+    const auto short_row_words = static_cast<int>(std::min<int64_t>(row_words, kPerBlock));
+    const Grid grid = {CeilDiv(rows * row_words, kPerBlock),
+                       (kPerBlock / short_row_words + 2) * int{sizeof(int64_t)}};
+    Launch(context, GatherKernel<Word, Functor>, grid, rows * row_words, FixedDivisor<int64_t>(row_words),
+           FixedDivisor<int>(short_row_words), source_row, static_cast<const Word*>(x),
+           static_cast<Word*>(y));
   });
 }
 

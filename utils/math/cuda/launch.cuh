@@ -62,7 +62,7 @@ void Launch(CUDAContext& context, void (*kernel)(Parameters...), const Grid& gri
   }
   const cudaLaunchConfig_t config = {
       dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
-      context.stream(),  attributes,     count};
+      context.stream(),  attributes,         count};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, args...));
 }
 

@@ -94,4 +94,23 @@ __device__ inline void StoreNarrow(const std::array<Wide<T>, kCount>& wide, T* t
   StorePacket(packet, to);
 }
 
+// One of a program's column parameters, at kPlaces places `step` apart with kCount columns each. All the
+// loads stand in one branch, so they go out together.
+template <class T, int kCount, int kPlaces, class Program>
+__device__ inline auto LoadColumnParameter(const Program& program, int index, int64_t column, int step = 0) {
+  std::array<std::array<typename Program::Acc, kCount>, kPlaces> values;
+  if (const auto& parameter = program.column_parameters[index]) {
+    parameter.template LoadAs<T>([&](const auto* from) {
+#pragma unroll
+      for (int place = 0; place < kPlaces; ++place)
+        values[place] = LoadWide<kCount>(from + column + place * step);
+    });
+  } else {
+#pragma unroll
+    for (int i = 0; i < kPlaces * kCount; ++i)
+      values[i / kCount][i % kCount] = Program::AbsentParameter(index);
+  }
+  return values;
+}
+
 }  // namespace doppio::math

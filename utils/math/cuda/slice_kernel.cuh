@@ -18,13 +18,15 @@ class SliceBlock {
   static constexpr bool kHasCells = std::tuple_size_v<Cell> > 0;
   static constexpr int kElements = kAccess == Access::kElement ? 1 : 4;  // in one access
   static constexpr int kCells = kAccess == Access::kQuadAcross ? 4 : 1;
+  static constexpr int kBatch = kElements == 1 || (std::tuple_size_v<Values> == 1 && kCells == 1) ? 4 : 2;
   using Accessed = std::array<Values, kElements>;
   template <class Value>
   using PerCell = std::array<Value, kCells>;
 
  public:
   __device__ SliceBlock(const GpuSlicePlan& plan, const Program& program,
-                        const SliceStreams<Program>& streams) : plan_(plan), program_(program), streams_(streams) {
+                        const SliceStreams<Program>& streams)
+      : plan_(plan), program_(program), streams_(streams) {
     const CellWalk& walk = plan.walk;
     const int lane = threadIdx.x & ((1 << walk.lane_bits) - 1);
     const auto [crew, team] = walk.teams.DivMod(threadIdx.x >> walk.lane_bits);
@@ -43,7 +45,7 @@ class SliceBlock {
     const int chunks = plan_.tiling.chunks();
     Piece piece = plan_.tiling.Locate(first_tile, part);
     const Exchange<Program> exchange(plan_, memory, DynamicShared(), part);
-    if (plan_.is_small && plan_.prefetches) StartPrefetch(piece);
+    if (plan_.is_small) StartPrefetch(piece);
     // Blocks that last the whole kernel would be spread unevenly if they came in while the last kernel's
     // drain.
     AwaitPreviousKernel(plan_.is_small);
@@ -51,11 +53,18 @@ class SliceBlock {
     for (int tile = first_tile, round = 0;; ++round) {
       int chunk = part;
       PerCell<State> carried;
+      StartLoad(piece, buffers_at_, chunk + parts >= chunks);
 #pragma unroll 1
-      for (;; piece = plan_.tiling.Locate(tile, chunk += parts)) {
+      for (;; piece = Advance(tile, chunk += parts)) {
         const bool first = chunk == part;
         const bool last = chunk + parts >= chunks;
-        Stage(piece, first, last || Program::kWrites != Writes::kAfterReducing);
+        if (last) {
+          CommitGranules();
+        } else {
+          StartLoad(plan_.tiling.Locate(tile, chunk + parts), other_buffers_at(),
+                    chunk + 2 * parts >= chunks);
+        }
+        Await(piece, first || plan_.folds);
         if constexpr (Program::kColumnSums > 0) SumColumns(piece, first_tile, round == 0);
         Reduce(piece, first || plan_.folds, last, carried);
         if constexpr (Program::kWrites == Writes::kWhileReading) Unstage(piece);
@@ -73,15 +82,20 @@ class SliceBlock {
       if constexpr (Program::kWrites == Writes::kAfterReducing) {
         // Backwards: the last chunk is still staged, and the ones before it are the likeliest to be cached.
 #pragma unroll 1
-        for (;; Stage(piece, false, true)) {
+        for (bool staged = true;; staged = false, piece = Advance(tile, chunk -= parts)) {
+          if (chunk == part) {
+            CommitGranules();
+          } else {
+            StartLoad(plan_.tiling.Locate(tile, chunk - parts), other_buffers_at(), true);
+          }
+          if (!staged) Await(piece, plan_.folds);
           Apply(piece);
           Unstage(piece);
           if (chunk == part) break;
-          piece = plan_.tiling.Locate(tile, chunk -= parts);
         }
       }
 #pragma unroll 1
-      for (int slice = threadIdx.x; stores && slice < piece.slices; slice += kThreads) {
+      for (int slice = threadIdx.x; stores && slice < piece.slices; slice += blockDim.x) {
         program_.Store(piece.first_slice + slice, results()[slice]);
       }
       if (done) break;
@@ -98,7 +112,8 @@ class SliceBlock {
   __device__ Element* At(int bytes) const {
     return reinterpret_cast<Element*>(DynamicShared() + bytes);
   }
-  __device__ T* buffer(int input) const { return At<T>(input * plan_.buffer_bytes); }
+  __device__ T* buffer(int input) const { return At<T>(buffers_at_ + input * plan_.buffer_bytes); }
+  __device__ int other_buffers_at() const { return plan_.other_buffers_at - buffers_at_; }
   __device__ State* states() const { return At<State>(plan_.states_at); }
   __device__ State* totals() const { return At<State>(plan_.totals_at); }
   __device__ State* results() const { return At<State>(plan_.results_at); }
@@ -117,23 +132,38 @@ class SliceBlock {
   }
 
   // Every step that reads the buffers ends on a barrier, so this one need not begin with one.
-  __device__ void Stage(const Piece& piece, bool first, bool final_read) const {
+  __device__ void StartLoad(const Piece& piece, int buffers_at, bool stays_staged) const {
+    const uint64_t policy =
+        CachePolicy(plan_.evicts && (stays_staged || Program::kWrites != Writes::kAfterReducing));
 #pragma unroll
-    for (int index = 0; index < Program::kInputs; ++index)
-      RunsOf(piece).StartLoad(input(index), buffer(index), CachePolicy(plan_.evicts && final_read));
+    for (int index = 0; index < Program::kInputs; ++index) {
+      RunsOf(piece).StartLoad(input(index), At<T>(buffers_at + index * plan_.buffer_bytes), policy);
+    }
+    CommitGranules();
+  }
+
+  // Moves on to the chunk that is on its way to the other buffers.
+  __device__ Piece Advance(int tile, int chunk) {
+    buffers_at_ = other_buffers_at();
+    return plan_.tiling.Locate(tile, chunk);
+  }
+
+  // Returns when the piece and its cells can be read.
+  __device__ void Await(const Piece& piece, bool new_cells) const {
     if constexpr (kHasCells) {
 #pragma unroll 1
-      for (int cell = threadIdx.x; (first || plan_.folds) && cell < piece.cells(); cell += kThreads) {
+      for (int cell = threadIdx.x; new_cells && cell < piece.cells(); cell += blockDim.x) {
         const auto [slice, channel] = plan_.piece_channels.DivMod(cell);
         At<Cell>(plan_.cells_at)[cell] =
             program_.Load(piece.first_slice + slice, piece.first_channel + channel);
       }
     }
-    AwaitGranules();
+    AwaitGranules<1>();
   }
 
   __device__ void Unstage(const Piece& piece) const {
-    if (streams_.output != nullptr) RunsOf(piece).Store(buffer(0), static_cast<T*>(streams_.output), CachePolicy(plan_.evicts));
+    if (streams_.output != nullptr)
+      RunsOf(piece).Store(buffer(0), static_cast<T*>(streams_.output), CachePolicy(plan_.evicts));
     __syncthreads();
   }
 
@@ -152,19 +182,12 @@ class SliceBlock {
         (walk.split == CellWalk::Split::kInner ? depth : walk.inner_count) * walk.inner_stride;
     const int outer_count =
         walk.split == CellWalk::Split::kOuter ? depth * walk.outer_per_depth : walk.outer.count();
-    return {RunsOf(piece).skew(), inner_start_ < inner_end ? outer_count : 0, inner_end,
-            piece.position};
-  }
-
-  __device__ int StartOf(const Path& path, int cell) const {
-    return path.skew + plan_.walk.cell_offsets(cell)[0];
+    return {RunsOf(piece).skew(), inner_start_ < inner_end ? outer_count : 0, inner_end, piece.position};
   }
 
   // Calls body(index in the buffers, what is there) along a path that is not empty, and returns how often.
   template <class Body>
   __device__ int Walk(const Path& path, int cell_start, const Body& body) const {
-    // Loads go ahead in batches, which the compiler would not dare where the body writes.
-    constexpr int kBatch = kElements * std::tuple_size_v<Values> <= 4 && kCells == 1 ? 4 : 2;
     const int step = plan_.walk.inner_step * plan_.walk.inner_stride;
     int count = 0;
     int outer = outer_first_;
@@ -172,38 +195,40 @@ class SliceBlock {
     do {
       const int start = cell_start + plan_.walk.outer(outer)[0];
       const int end = start + path.inner_end;
-      const int64_t to_column = path.first_column - start;
       int at = start + inner_start_;
 #pragma unroll 1
-      for (; at < end - (kBatch - 1) * step; at += kBatch * step, count += kBatch) {
-        Accessed batch[kBatch];
-#pragma unroll
-        for (int i = 0; i < kBatch; ++i) batch[i] = Read(at + i * step, to_column);
-#pragma unroll
-        for (int i = 0; i < kBatch; ++i) body(at + i * step, batch[i]);
-      }
+      for (; at < end - (kBatch - 1) * step; at += kBatch * step, count += kBatch)
+        Visit<kBatch>(path, start, at, step, body);
 #pragma unroll 1
-      for (; at < end; at += step, ++count) body(at, Read(at, to_column));
+      for (; at < end; at += step, ++count) Visit<1>(path, start, at, step, body);
     } while ((outer += plan_.walk.outer_step) < path.outer_count);
     return count;
   }
 
-  __device__ Accessed Read(int at, int64_t to_column) const {
-    Accessed values;
-    const auto spread = [&](int which, const std::array<Acc, kElements>& packet) {
+  // All of a batch's loads go out before any is used, which the compiler would not dare where the body
+  // writes.
+  template <int kCount, class Body>
+  __device__ void Visit(const Path& path, int row_start, int at, int step, const Body& body) const {
+    Accessed batch[kCount];
+    const auto spread = [&](int access, int which, const std::array<Acc, kElements>& packet) {
 #pragma unroll
-      for (int i = 0; i < kElements; ++i) values[i][which] = packet[i];
+      for (int i = 0; i < kElements; ++i) batch[access][i][which] = packet[i];
     };
 #pragma unroll
-    for (int index = 0; index < Program::kInputs; ++index)
-      spread(index, LoadWide<kElements>(buffer(index) + at));
+    for (int i = 0; i < kCount * Program::kInputs; ++i) {
+      spread(i % kCount, i / kCount, LoadWide<kElements>(buffer(i / kCount) + at + i % kCount * step));
+    }
     if constexpr (Program::kColumnParameters > 0) {
 #pragma unroll
       for (int index = 0; index < Program::kColumnParameters; ++index) {
-        spread(Program::kInputs + index, LoadColumnParameter<T, kElements>(program_, index, to_column + at));
+        const auto packets = LoadColumnParameter<T, kElements, kCount>(
+            program_, index, path.first_column + (at - row_start), step);
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) spread(i, Program::kInputs + index, packets[i]);
       }
     }
-    return values;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) body(at + i * step, batch[i]);
   }
 
   template <class Coefficients>
@@ -215,7 +240,7 @@ class SliceBlock {
   }
 
   __device__ PerCell<State> ReduceStretch(const Path& path, int first_cell) const {
-    const int start = StartOf(path, first_cell);
+    const int start = path.skew + plan_.walk.cell_offsets(first_cell)[0];
     PerCell<Cell> cells;
     PerCell<typename Program::Terms> terms;
     PerCell<Acc> pivots{};
@@ -313,7 +338,7 @@ class SliceBlock {
         coefficients[i] =
             program_.Coefficients(CellAt(cell + i), results()[plan_.piece_channels.Divide(cell + i)]);
       }
-      Walk(path, StartOf(path, cell), [&](int at, const Accessed& values) {
+      Walk(path, path.skew + plan_.walk.cell_offsets(cell)[0], [&](int at, const Accessed& values) {
         Write([&](int i) { return coefficients[i]; }, at, values);
       });
     }
@@ -333,7 +358,7 @@ class SliceBlock {
     const int columns = piece.slices == 1 ? piece.run : static_cast<int>(plan_.columns);
 #pragma unroll 1
     for (int index = threadIdx.x; index < plan_.column_crews * plan_.column_accesses.divisor();
-         index += kThreads) {
+         index += blockDim.x) {
       const auto [crew, access] = plan_.column_accesses.DivMod(index);
       const int column = access * kElements;
       if (column >= columns) continue;
@@ -367,7 +392,7 @@ class SliceBlock {
     const int columns = piece.run / piece.slices;
 #pragma unroll
     for (int which = 0; which < Program::kColumnSums; ++which) {
-      for (int column = threadIdx.x; column < columns; column += kThreads) {
+      for (int column = threadIdx.x; column < columns; column += blockDim.x) {
         Acc sum = 0;
         for (int crew = 0; crew < plan_.column_crews; ++crew)
           sum += ColumnSums(piece, which, crew, row, true)[column];
@@ -379,6 +404,7 @@ class SliceBlock {
   const GpuSlicePlan& plan_;
   const Program& program_;
   const SliceStreams<Program>& streams_;
+  int buffers_at_ = 0;
   int first_cell_;
   int outer_first_;
   int inner_start_;  // as an offset
@@ -386,7 +412,9 @@ class SliceBlock {
 };
 
 template <class Program, class T, Access kAccess>
-__global__ void __launch_bounds__(kThreads, BlocksPerMultiprocessor(Program::kWrites))
+__global__ void __launch_bounds__(MostBlockThreads(Program::kWrites),
+                                  ThreadsPerMultiprocessor(Program::kWrites) /
+                                      MostBlockThreads(Program::kWrites))
     SliceKernel(const __grid_constant__ GpuSlicePlan plan, const __grid_constant__ Program program,
                 const __grid_constant__ SliceStreams<Program> streams, BlockExchange exchange) {
   SliceBlock<Program, T, kAccess>(plan, program, streams).Run(exchange);

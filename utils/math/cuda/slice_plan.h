@@ -7,8 +7,9 @@
 
 namespace doppio::math {
 
-// The kernels' register budget allows this many blocks on a multiprocessor.
-constexpr int BlocksPerMultiprocessor(Writes writes) { return writes == Writes::kNothing ? 6 : 4; }
+// The staging kernel's register budget.
+constexpr int MostBlockThreads(Writes writes) { return writes == Writes::kNothing ? 256 : 512; }
+constexpr int ThreadsPerMultiprocessor(Writes writes) { return writes == Writes::kNothing ? 1280 : 1024; }
 
 // What a thread reads at a time. Each is a kernel of its own.
 enum class Access : uint8_t {
@@ -23,19 +24,18 @@ constexpr bool HasFastKernels(ScalarType type) { return type == ScalarType::Floa
 
 // The row kernel's register budget.
 inline constexpr int kMostRowThreads = 512;
-constexpr int GranulesPerLane(const ProgramTraits& program) { return program.column_sums > 0 && IsHalf(program.dtype) ? 2 : 4; }
+constexpr int GranulesPerLane(const ProgramTraits& program) {
+  return program.column_sums > 0 && IsHalf(program.dtype) ? 2 : 4;
+}
 constexpr int RowThreadsPerMultiprocessor(const ProgramTraits& program) {
-  return program.column_parameters > 0 ? 512 : program.writes == Writes::kNothing ? 1536 : 1024;
+  return program.column_sums > 0 ? 512 : program.writes == Writes::kNothing ? 1536 : 1024;
 }
 
 struct RowPlan {
   int64_t rows = 0;
-  int columns = 0;
+  unsigned columns = 0;
   int lane_bits = 0;  // of a team, which takes one row at a time
-  int threads = 0;
-  bool loops = false;  // teams take several rows each
   bool is_small = false;
-  bool prefetches = false;
 };
 
 // How the `parts` blocks that share a tile get its totals.
@@ -48,8 +48,8 @@ enum class Sharing : uint8_t {
 
 // How a block copies a piece to shared memory and back.
 struct Staging {
-  int skew_mask = 0;  // an element's index in the buffer equals that in the tensor in these bits
-  int pitch = 0;      // in the buffer; 0 if pieces are single runs
+  int skew_mask = 0;        // an element's index in the buffer equals that in the tensor in these bits
+  int pitch = 0;            // in the buffer; 0 if pieces are single runs
   FixedDivisor<int> lanes;  // to a row
   FixedDivisor<int> rows_at_once;
 };
@@ -84,15 +84,16 @@ struct CellWalk {
 struct GpuSlicePlan {
   Access access = Access::kElement;
   Sharing sharing = Sharing::kAlone;
-  bool folds = false;     // slices have several cells
-  bool carries = false;   // a thread has one cell throughout a tile, so its State stays in registers
-  bool is_small = false;  // latency counts, and bandwidth does not
-  bool prefetches = false;
-  bool evicts = false;  // data that is done with leaves the L2 cache first
+  bool folds = false;       // slices have several cells
+  bool carries = false;     // a thread has one cell throughout a tile, so its State stays in registers
+  bool is_small = false;    // latency counts, and bandwidth does not
+  bool prefetches = false;  // a block asks for its next tile before it waits for the others
+  bool evicts = false;      // data that is done with leaves the L2 cache first
   FixedDivisor<int> parts;
   int fan_in = 1;  // through global memory, parts merge in `groups` of this many first
   int groups = 1;
-  int blocks = 0;
+  int64_t blocks = 0;
+  int threads = 0;
   int tiles_at_once = 0;
 
   int max_slices = 0;  // of a piece
@@ -100,7 +101,8 @@ struct GpuSlicePlan {
   FixedDivisor<int> piece_channels;
 
   // Offsets into shared memory, in bytes.
-  int buffer_bytes = 0;  // of each input, from 0
+  int buffer_bytes = 0;      // of each input, from 0
+  int other_buffers_at = 0;  // a second set, where a block has several chunks
   int cells_at = 0;
   int states_at = 0;
   int totals_at = 0;   // this block's, by slice

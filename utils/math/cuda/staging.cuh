@@ -1,6 +1,6 @@
-// Moves contiguous runs between global and shared memory, 16 bytes at a time whatever their alignment. The trick is
-// that a run is aligned in shared memory as it is in the tensor, and that the granules at its ends are read whole.
-// Allocations are whole granules, so those never leave the tensor's memory.
+// Moves contiguous runs between global and shared memory, 16 bytes at a time whatever their alignment. The
+// trick is that a run is aligned in shared memory as it is in the tensor, and that the granules at its ends
+// are read whole. Allocations are whole granules, so those never leave the tensor's memory.
 #pragma once
 
 #include "doppio/utils/math/cuda/packet.cuh"
@@ -24,17 +24,22 @@ __device__ inline uint64_t CachePolicy(bool evict_first) {
 
 __device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global, uint64_t policy) {
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(to_shared));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global), "l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global),
+               "l"(policy));
 }
 
 __device__ inline void StoreGranule(void* to_global, uint4 words, uint64_t policy) {
-  asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to_global), "r"(words.x), "r"(words.y),
-               "r"(words.z), "r"(words.w), "l"(policy));
+  asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to_global), "r"(words.x),
+               "r"(words.y), "r"(words.z), "r"(words.w), "l"(policy));
 }
 
-// Waits until the granules of all threads have arrived.
+// Ends a batch of copies, which may be empty.
+__device__ inline void CommitGranules() { asm volatile("cp.async.commit_group;"); }
+
+// Waits until every thread's batches have arrived, but for the last `kPending`.
+template <int kPending>
 __device__ inline void AwaitGranules() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
   __syncthreads();
 }
 
@@ -56,7 +61,6 @@ class StagedRuns {
   // Where the first element lies in the buffer.
   __device__ int skew() const { return static_cast<int>(offset_) & plan_.skew_mask; }
 
-  // Follow with AwaitGranules.
   __device__ void StartLoad(const T* tensor, T* buffer, uint64_t policy) const {
     ForEachGranule<false>(tensor, buffer, [=](const T* from, T* to) { CopyGranuleAsync(to, from, policy); });
   }
@@ -66,11 +70,13 @@ class StagedRuns {
   }
 
   __device__ void Store(T* buffer, T* tensor, uint64_t policy) const {
-    ForEachGranule<true>(tensor, buffer, [=](T* to, const T* from) { StoreGranule(to, *reinterpret_cast<const uint4*>(from), policy); });
+    ForEachGranule<true>(tensor, buffer, [=](T* to, const T* from) {
+      StoreGranule(to, *reinterpret_cast<const uint4*>(from), policy);
+    });
     if (((skew() | plan_.pitch | run_) & (kStep - 1)) == 0) return;
     // Granules that a run shares with its neighbours go element by element.
 #pragma unroll 1
-    for (int index = threadIdx.x; index < rows_ * 2 * kStep; index += kThreads) {
+    for (int index = threadIdx.x; index < rows_ * 2 * kStep; index += blockDim.x) {
       const int row = index / (2 * kStep);
       const int start = skew() + row * plan_.pitch;
       const int edge = index & kStep ? start + run_ : start;
@@ -89,10 +95,11 @@ class StagedRuns {
   __device__ void ForEachGranule(Global* tensor, T* buffer, const Body& body) const {
     const int end = kWhole ? run_ - (kStep - 1) : run_;
     if (plan_.pitch == 0) {
+      const int sweep = blockDim.x * kStep;
       int place = threadIdx.x * kStep - skew();
-      if (place < (kWhole ? 0 : 1 - kStep)) place += kThreads * kStep;
-      Sweep(tensor + (offset_ + place), kThreads * kStep, buffer + (skew() + place), kThreads * kStep,
-            (end - place + kThreads * kStep - 1) / static_cast<unsigned>(kThreads * kStep), body);
+      if (place < (kWhole ? 0 : 1 - kStep)) place += sweep;
+      const int count = (end - place + sweep - 1) >> (__ffs(sweep) - 1);
+      Sweep(tensor + (offset_ + place), sweep, buffer + (skew() + place), sweep, count, body);
       return;
     }
     const auto [row, lane] = plan_.lanes.DivMod(threadIdx.x);
@@ -129,17 +136,5 @@ class StagedRuns {
   int rows_;
   int run_;
 };
-
-// `kCount` values of one of a program's column parameters.
-template <class T, int kCount, class Program>
-__device__ inline auto LoadColumnParameter(const Program& program, int index, int64_t column) {
-  if (const auto& parameter = program.column_parameters[index]) {
-    return parameter.template LoadAs<T>([=](const auto* from) { return LoadWide<kCount>(from + column); });
-  }
-  std::array<typename Program::Acc, kCount> absent;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) absent[i] = Program::AbsentParameter(index);
-  return absent;
-}
 
 }  // namespace doppio::math

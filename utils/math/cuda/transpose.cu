@@ -1,14 +1,15 @@
 // A block stages a box of the tensor that has long runs both in x and in y, and writes it out in y's order.
 // Every box is full: the last along an axis steps back and overlaps its neighbour, so nothing needs a bounds
 // check.
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
 #include "doppio/utils/indexer.h"
 #include "doppio/utils/math/cuda/launch.cuh"
 #include "doppio/utils/math/cuda/staging.cuh"
+#include "doppio/utils/math/cuda/tuning.h"
 #include "doppio/utils/math/transpose_tiles.h"
-#include "doppio/utils/math/tuning.h"
 
 namespace doppio::math {
 namespace {
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(kThreads) TransposeKernel(const __grid_constan
   if (plan.is_small) for_each_granule([](const T* from, int /*to*/) { Prefetch(from); });
   AwaitPreviousKernel();
   for_each_granule([&](const T* from, int to) { CopyGranuleAsync(staged(to), from); });
-  AwaitGranules();
+  CommitGranules();
+  AwaitGranules<0>();
 
 #pragma unroll 1
   for (int item = threadIdx.x; item < plan.items.count(); item += kThreads) {
@@ -112,23 +114,17 @@ class Planner {
     for (const Permutation::Axis& axis : permutation.axes) axes_.push_back({axis});
     y_order_.resize(axes_.size());
     std::iota(y_order_.begin(), y_order_.end(), 0);
-    const int64_t share = permutation.elements() * bytes_ / (Tune("t_waves", 1) * gpu.multiprocessors);
-    ChooseBox(std::clamp<int64_t>(share, 4 << 10, Tune("t_box", 16 << 10)) / bytes_);
+    const int64_t share = permutation.elements() * bytes_ / gpu.multiprocessors;
+    ChooseBox(std::clamp<int64_t>(share, tuning::kLeastTransposeBytes, tuning::kMostTransposeBytes) / bytes_);
   }
 
   template <class T, class Offset>
   void Run(CUDAContext& context, const void* x, void* y) {
     TilePlan<Offset> plan;
     PlanTiles(plan);
-    plan.is_small = plan.tiles.count() <= 4 * context.traits().multiprocessors && Tune("small_prefetch", 1);
+    plan.is_small = plan.tiles.count() <= 4 * context.traits().multiprocessors;
     const int shared_bytes = PlanLoads(plan);
     const bool packets = PlanStores(plan);
-    if (Tune("debug", 0)) {
-      std::string s;
-      for (auto& a : axes_) s += fmt::format("{}/{} ", a.extent, a.size);
-      Warn(fmt::format("box {} packets {} smem {} run {} items {} step {}/{}", s, packets, shared_bytes,
-                       plan.run, plan.items.count(), plan.step, plan.steps_end));
-    }
     Launch(context,
            packets ? TransposeKernel<T, std::min(kPerGranule<T>, kMostInPacket), Offset>
                    : TransposeKernel<T, 1, Offset>,
@@ -149,10 +145,13 @@ class Planner {
 
   // Doubles the shorter of the two runs for as long as there is room.
   void ChooseBox(int64_t capacity) {
+    // Where runs of y start within a sector, both neighbours write part of it, so those runs count for less.
+    const bool y_is_aligned =
+        axes_[x_order_[0]].y_stride * bytes_ % kSector == 0 || axes_[x_order_[0]].y_stride * bytes_ < kLine;
     for (int64_t volume = 1; 3 * volume <= 2 * capacity;) {
       const auto [x_run, x_axis] = RunOf(x_order_);
       const auto [y_run, y_axis] = RunOf(y_order_);
-      BoxAxis* axis = x_run * Tune("t_bias", 1) < y_run ? x_axis : y_axis;
+      BoxAxis* axis = x_run * (y_is_aligned ? 1 : 2) < y_run ? x_axis : y_axis;
       if (axis == nullptr) break;
       volume /= axis->extent;
       axis->extent = axis->size <= 7 * axis->extent / 2 ? axis->size : 2 * axis->extent;
@@ -171,7 +170,12 @@ class Planner {
   template <class Offset>
   void PlanTiles(TilePlan<Offset>& plan) const {
     int cuts = 0;
-    for (const int index : Tune("t_order", 0) ? x_order_ : y_order_) {
+    // Blocks follow y. But where a few of them share each run of x, they go together, while the cache has it.
+    SmallVector<int, 6> order = y_order_;
+    std::stable_partition(order.begin(), order.end(), [&](int index) {
+      return axes_[index].extent > 1 && axes_[index].size <= 8 * axes_[index].extent;
+    });
+    for (const int index : order) {
       const BoxAxis& axis = axes_[index];
       std::array<int64_t, 4> strides = {axis.extent * axis.x_stride, axis.extent * axis.y_stride, 0, 0};
       if (axis.size % axis.extent != 0) {
@@ -197,7 +201,8 @@ class Planner {
       if (axis.x_stride < run) {
         axis.staged_stride = axis.x_stride;
       } else if (axis.extent > 1) {
-        axis.staged_stride = RoundUp(span, step_) + ((axis.x_stride - RoundUp(span, step_)) & (2 * step_ - 1));
+        axis.staged_stride =
+            RoundUp(span, step_) + ((axis.x_stride - RoundUp(span, step_)) & (2 * step_ - 1));
         span += (axis.extent - 1) * axis.staged_stride + (aligned ? 0 : step_);
         plan.runs.Push(axis.extent, {axis.x_stride, axis.staged_stride});
       }
