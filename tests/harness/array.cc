@@ -59,7 +59,10 @@ Array Array::Generate(const Dims& dims, const std::function<double(const Dims&)>
   Dims index(dims.size(), 0);
   for (double& value : values) {
     value = element(index);
-    for (size_t axis = dims.size(); axis-- > 0 && ++index[axis] == dims[axis];) index[axis] = 0;
+    for (size_t axis = dims.size(); axis-- > 0;) {
+      if (++index[axis] < dims[axis]) break;
+      index[axis] = 0;
+    }
   }
   return {dims, std::move(values)};
 }

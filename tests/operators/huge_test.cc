@@ -9,7 +9,7 @@ namespace doppio::testing {
 namespace {
 
 constexpr int64_t kChannels = 6;
-constexpr int64_t kArea = 180'000'006;  // a multiple of 7
+constexpr int64_t kArea = 180'000'002;  // a multiple of 7
 constexpr int64_t kCount = 2 * kChannels * kArea;
 static_assert(kCount > INT32_MAX && kArea % 7 == 0);
 
