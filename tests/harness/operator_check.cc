@@ -1,6 +1,7 @@
 #include "doppio/tests/harness/operator_check.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -131,6 +132,9 @@ std::string Describe(const OperatorDef& def, const std::vector<Tensor>& inputs) 
   return text;
 }
 
+// For racecheck, which is very slow: the device runs each once, in the first two types.
+const bool kBrief = std::getenv("DOPPIO_TEST_BRIEF") != nullptr;
+
 void RunAlone(const OperatorDef& def, Workspace& workspace, Device device) {
   NetDef net;
   *net.add_op() = def;
@@ -213,6 +217,7 @@ std::vector<Tensor> OperatorCheck::InputsAs(ScalarType dtype) const {
 }
 
 OperatorCheck& OperatorCheck::Equals(const Reference& reference) {
+  if (kBrief && types_.size() > 2) types_.resize(2);
   for (const ScalarType dtype : types_) {
     const std::vector<Tensor> inputs = InputsAs(dtype);
     SCOPED_TRACE(Describe(def_, inputs));
@@ -224,6 +229,7 @@ OperatorCheck& OperatorCheck::Equals(const Reference& reference) {
       SCOPED_TRACE(def_.output(static_cast<int>(index)));
       ExpectClose(got[index], expected[index], tolerance_);
     }
+    if (kBrief) continue;
     ExpectSameBits(got, run.Run(), "a second run differs");
     if (const auto input = run.OverwritableInput())
       ExpectSameBits(got, run.Run(input), "a run in place differs");
@@ -232,11 +238,12 @@ OperatorCheck& OperatorCheck::Equals(const Reference& reference) {
 }
 
 OperatorCheck& OperatorCheck::GradientIsRight(int outputs) {
+  const Device in_float64 = kBrief ? kHost : device_;
   const std::unique_ptr<Workspace> values = workspace_.NewChild();
   const std::vector<Tensor> inputs = InputsAs(ScalarType::Double);
   SCOPED_TRACE("the gradient of " + Describe(def_, inputs));
   for (int index = 0; index < def_.input_size(); ++index) values->Feed(def_.input(index), inputs[index]);
-  RunAlone(def_, *values, device_);
+  RunAlone(def_, *values, in_float64);
 
   // The loss is a random weighting of the outputs, so the weights are their gradients.
   Arrays weights;
@@ -250,7 +257,7 @@ OperatorCheck& OperatorCheck::GradientIsRight(int outputs) {
   gradient.Build();
   for (const OperatorDef& def : gradient.operators()) {
     CheckAgainstFloat64(def, *values);
-    RunAlone(def, *values, device_);
+    RunAlone(def, *values, in_float64);
   }
 
   EXPECT_FALSE(gradient.input_gradients()[0].empty());
@@ -261,7 +268,7 @@ OperatorCheck& OperatorCheck::GradientIsRight(int outputs) {
     const Array direction = Normal(x.dims);
     const auto outputs_at = [&](double step) {
       values->Feed(def_.input(index), (x + direction * step).ToTensor(ScalarType::Double));
-      RunAlone(def_, *values, device_);
+      RunAlone(def_, *values, in_float64);
       Arrays results;
       for (int output = 0; output < outputs; ++output)
         results.emplace_back(values->Fetch(def_.output(output)));
