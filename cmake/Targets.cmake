@@ -12,7 +12,7 @@ target_include_directories(doppio_options INTERFACE ${DOPPIO_INCLUDE_DIR})
 target_link_libraries(doppio_options INTERFACE doppio_c10 fmt::fmt)
 # Without errno and traps the compiler can vectorise sqrt and selects; neither changes a result.
 set(host_flags -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi -Wno-maybe-uninitialized -Wno-array-bounds
-               -fwrapv -fno-math-errno -fno-trapping-math -fopenmp-simd $<$<BOOL:${DOPPIO_WERROR}>:-Werror>)
+               -Wno-stringop-overflow -fwrapv -fno-math-errno -fno-trapping-math -fopenmp-simd $<$<BOOL:${DOPPIO_WERROR}>:-Werror>)
 set(nvcc_flags --expt-relaxed-constexpr $<$<BOOL:${DOPPIO_WERROR}>:--Werror=all-warnings>)
 target_compile_options(doppio_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>"
                                                 "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")

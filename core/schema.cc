@@ -169,7 +169,6 @@ void OperatorSchema::Verify(const OperatorDef& def) const {
   for (const Argument& argument : def.arg()) {
     if (Declares(argument.name()) || Contains(kHarmlessArguments, argument.name())) continue;
     std::vector<std::string> known;
-    known.reserve(arguments_.size());
     for (const auto& [name, text] : arguments_) known.emplace_back(name);
     Warn(fmt::format("{} has no argument {}, so it has no effect{}", type_, Quoted{argument.name()},
                      DidYouMean(argument.name(), known)));
