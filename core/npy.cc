@@ -80,7 +80,7 @@ Tensor DecodeNpy(std::string_view bytes) {
 
   Tensor tensor(type);
   char* data = static_cast<char*>(tensor.mutable_raw_data());
-  char* end = std::copy_n(bytes.data(), type.bytes(), data);
+  char* end = std::copy_n(bytes.begin(), type.bytes(), data);
   if (type.dtype == ScalarType::Bool)
     std::replace_if(data, end, [](char byte) { return byte != 0; }, char{1});
   const int64_t size = SizeOf(type.dtype);

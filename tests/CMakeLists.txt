@@ -17,6 +17,7 @@ add_executable(doppio_tests
   operators/pointwise_test.cc
   operators/reduce_test.cc
   operators/shape_test.cc
+  operators/streaming_test.cc
   utils/fixed_divisor_test.cc
   utils/slice_plan_test.cc)
 target_link_libraries(doppio_tests PRIVATE doppio doppio_test_arrays GTest::gtest_main nlohmann_json::nlohmann_json)

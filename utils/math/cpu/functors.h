@@ -29,7 +29,8 @@ void GatherRows(CPUContext& context, int64_t rows, int64_t row_bytes, const Func
     for (int64_t first = begin; first < end; first += kBatch) {
       const int64_t count = std::min(kBatch, end - first);
       for (int64_t i = 0; i < count; ++i) sources[i] = source_row(first + i);
-      CopyListedRows({sources, sources + count}, row_bytes, x, static_cast<char*>(y) + first * row_bytes);
+      CopyListedRows({sources, sources + count}, row_bytes, x, static_cast<char*>(y) + first * row_bytes,
+                     rows * row_bytes);
     }
   });
 }

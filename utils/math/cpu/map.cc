@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kBlock = 1024;
 constexpr int kMaxInputs = 8;
+constexpr int kLeastStreamedRow = 2048;  // in bytes; its partial cache lines do not stream
 
 // A block holds the inner axes whole, and `extent` entries of the next.
 class MapBlocks {
@@ -40,6 +41,8 @@ class MapBlocks {
     std::array<std::pair<int64_t, int64_t>, kMaxInputs>
         buffered{};  // the offset and extent that each buffer holds
     const void* inputs[kMaxInputs];
+    const bool streams = !IsHalf(y.dtype) && layout_.elements() * SizeOf(y.dtype) >= kStreamedBytes &&
+                         std::ranges::count(x, y.pointer, &ConstData::pointer) == 0;
     for (int64_t block = begin; block < end; ++block) {
       const Offsets offsets = blocks_(block);
       const int64_t extent = std::min(extent_, layout_.axes[cut_].size - offsets[kPosition]);
@@ -53,10 +56,12 @@ class MapBlocks {
         }
       }
       const Data to = Advance(y, offsets[kOutput]);
-      void* results = IsHalf(y.dtype) ? buffers[kMaxInputs] : to.pointer;
+      void* results = streams || IsHalf(y.dtype) ? buffers[kMaxInputs] : to.pointer;
       loop({functor, results, inputs, inner_ * extent});
       if (IsHalf(y.dtype)) Narrow(static_cast<float*>(results), inner_ * extent, to);
+      if (streams) Stream(results, inner_ * extent * SizeOf(y.dtype), to.pointer);
     }
+    if (streams) EndStreaming();
   }
 
  private:
@@ -116,7 +121,7 @@ void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet
   });
 }
 
-void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y) {
+void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y, int64_t all_bytes) {
   // A short row is two overlapping moves of a fixed size, which is far cheaper than a call.
   const auto copy = [&]<int kMove>() {
     char* to = static_cast<char*>(y);
@@ -133,6 +138,14 @@ void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y)
       to += row_bytes;
     }
   };
+  if (all_bytes >= kStreamedBytes && row_bytes >= kLeastStreamedRow) {
+    for (size_t index = 0; index < rows.size(); ++index) {
+      if (rows[index] < 0) continue;
+      Stream(static_cast<const char*>(x) + rows[index] * row_bytes, row_bytes,
+             static_cast<char*>(y) + index * row_bytes);
+    }
+    return EndStreaming();
+  }
   if (row_bytes >= kSimdBytes) return copy.operator()<kSimdBytes>();
   if (row_bytes >= 16) return copy.operator()<16>();
   if (row_bytes >= 8) return copy.operator()<8>();

@@ -23,7 +23,8 @@ using MapLoopSet = std::array<void (*)(const MapBlock&), 3>;
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x);
 
-// Copies the listed rows of x to consecutive rows of y, and skips negative ones.
-void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y);
+// Copies the listed rows of x to consecutive rows of y, and skips negative ones. They are part of
+// `all_bytes`.
+void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y, int64_t all_bytes);
 
 }  // namespace doppio::math

@@ -1,11 +1,12 @@
 #include "doppio/utils/math/cpu/simd.h"
 
-#ifdef __F16C__
+#ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 // Compilers vectorise the bfloat16 loops by themselves. Neither they nor Eigen 3.4 use the float16
 // instructions.
@@ -54,6 +55,29 @@ void Narrow(const float* from, int64_t count, Data to) {
   }
 #endif
   std::copy_n(from, count, halves);
+}
+
+void Stream(const void* from, int64_t bytes, void* to) {
+  const char* source = static_cast<const char*>(from);
+  char* target = static_cast<char*>(to);
+  int64_t done = 0;
+#ifdef __x86_64__
+  done = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % 64, bytes);
+  if (done > 0) std::memcpy(target, source, done);
+  for (; done + 64 <= bytes; done += 64) {
+    for (int64_t at = done; at < done + 64; at += 16) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + at)));
+    }
+  }
+#endif
+  if (done < bytes) std::memcpy(target + done, source + done, bytes - done);
+}
+
+void EndStreaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
 }
 
 }  // namespace doppio::math

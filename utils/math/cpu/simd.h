@@ -18,6 +18,13 @@ inline constexpr int kSimdBytes = 16 << kSimdLevel;
 void Widen(ConstData from, int64_t count, float* to);
 void Narrow(const float* from, int64_t count, Data to);
 
+// An output this large would only push the input out of the caches.
+inline constexpr int64_t kStreamedBytes = 32 << 20;
+
+// Copies without reading `to` into a cache first. Other threads may look only after EndStreaming.
+void Stream(const void* from, int64_t bytes, void* to);
+void EndStreaming();
+
 // Starts to bring memory into the L2 cache, for walks that the hardware cannot foresee.
 inline void PrefetchBytes(const void* start, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);

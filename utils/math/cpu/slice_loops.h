@@ -25,6 +25,7 @@ class LanesOf {
     for (size_t word = 0; word < kWords; ++word) words[word] = lanes_[word][lane];
     return words;
   }
+  DOPPIO_INLINE const auto& word(int index) const { return lanes_[index]; }
   DOPPIO_INLINE void Set(int lane, const Words& words) {
     for (size_t word = 0; word < kWords; ++word) lanes_[word][lane] = words[word];
   }
@@ -106,7 +107,8 @@ class SliceLoops {
         }
       });
       for (int which = 0; which < Program::kColumnSums; ++which) {
-        for (int i = 0; i < width; ++i) sums[which][start + i] += local[i][which];
+        Acc* sum = sums[which] + start;
+        for (int i = 0; i < width; ++i) sum[i] += local.word(which)[i];
       }
     }
   }

@@ -1,5 +1,7 @@
 #include "doppio/utils/math/cpu/slice_plan.h"
 
+#include "doppio/utils/math/cpu/simd.h"
+
 namespace doppio::math {
 namespace {
 
@@ -7,6 +9,7 @@ constexpr int kShortRun = 16;  // below this, a run does not fill the lanes
 constexpr int kLongRun = 128;  // from this on, closing each run costs little
 constexpr int kFewRows = 4;    // below this, closing each column costs too much
 constexpr int kFoldedRow = 256;
+constexpr int64_t kCachedBytes = 4 << 20;
 
 }  // namespace
 
@@ -17,7 +20,7 @@ CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, co
   const int64_t capacity = long_runs ? 9 * CpuSlicePlan::kMaxCells : CpuSlicePlan::kCapacity;
   const TileLimits limits = {.capacity = capacity,
                              .cell_cost = capacity / CpuSlicePlan::kMaxCells,
-                             .min_run = 256,
+                             .min_run = 320,
                              .alignment = 64 / SizeOf(program.dtype)};
   CpuSlicePlan plan{.layout = layout, .tiling = Tiling(layout, limits), .program = program};
   const int threads = context.ThreadsFor(layout.elements());
@@ -29,9 +32,14 @@ CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, co
   } else {
     plan.shifts = std::min(threads, tiles);
   }
-  // A thread takes turns with several rows of column sums, so that no one of them adds up too many pieces.
+  // A thread has several rows of column sums, so that no one of them adds up too many pieces.
   constexpr int kPiecesPerSum = 512;
   plan.column_sum_rows = int64_t{plan.shifts} * CeilDiv(tiles / plan.shifts, kPiecesPerSum);
+  const int64_t bytes = layout.elements() * SizeOf(program.dtype);
+  plan.prefetches = bytes >= kStreamedBytes;
+  // Half types gain nothing, and a strided piece would not fit the buffer that is streamed from.
+  plan.streams = plan.prefetches && !IsHalf(program.dtype) && plan.tiling.pitch() == 0;
+  plan.tile_stays_cached = plan.parts == 1 && bytes / tiles <= kCachedBytes;
   return plan;
 }
 

@@ -18,6 +18,9 @@ struct CpuSlicePlan {
   int shifts = 1;  // threads that share the tiles
   int parts = 1;   // threads that share the chunks of one tile
   int64_t column_sum_rows = 0;
+  bool prefetches = false;         // while a piece is written
+  bool streams = false;            // the output is too large to cache, so it is written around the caches
+  bool tile_stays_cached = false;  // between the passes, so the second can fetch the next tile
 };
 
 CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, const ProgramTraits& program);

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "doppio/utils/math/cpu/lookahead.h"
 #include "doppio/utils/math/cpu/simd.h"
 #include "doppio/utils/math/cpu/slice_loops.h"
 
@@ -41,6 +42,11 @@ class SliceWorker {
       for (int chunk = end_chunk_ - 1; chunk >= first_chunk_; --chunk) {
         piece = plan_.tiling.Locate(tile, chunk);
         Stage(piece);
+        if (plan_.tile_stays_cached) {
+          Expect(tile + 1, chunk);
+        } else if (chunk > first_chunk_) {
+          Expect(tile, chunk - 1);
+        }
         Apply(piece, totals);
       }
     }
@@ -61,6 +67,14 @@ class SliceWorker {
 
   bool converts() const { return IsHalf(plan_.program.dtype); }
 
+  bool buffers() const { return converts() || streams_out_; }
+
+  void Expect(int tile, int chunk) {
+    if (!plan_.prefetches || tile == end_tile()) return;
+    ahead_.Aim(streams_.inputs, SizeOf(plan_.program.dtype), plan_.tiling.Locate(tile, chunk),
+               plan_.tiling.pitch());
+  }
+
   // Halves the range for as long as it is long, so that rounding errors grow with its logarithm.
   int ReduceChunks(int tile, int begin, int end, State* totals) {
     constexpr int kInOneGo = 64;
@@ -80,7 +94,10 @@ class SliceWorker {
       Stage(piece);
       ReducePiece(piece, chunk == begin, totals);
       if constexpr (Program::kColumnSums > 0) SumColumns(piece, tile - first_tile());
-      if constexpr (Program::kWrites == Writes::kWhileReading) Apply(piece, totals);
+      if constexpr (Program::kWrites == Writes::kWhileReading) {
+        chunk + 1 < end_chunk_ ? Expect(tile, chunk + 1) : Expect(tile + 1, first_chunk_);
+        Apply(piece, totals);
+      }
     }
     return piece.slices;
   }
@@ -156,9 +173,11 @@ class SliceWorker {
     const int64_t rows = plan_.column_sum_rows / plan_.shifts;
     std::array<Acc*, Program::kColumnSums> sums = streams_.column_sums;
     if (sums[0] == nullptr) return;
+    const auto row_of = [&](int tile) { return tile * rows / (end_tile() - first_tile()); };
+    const int64_t row = row_of(own_tile);
     for (Acc*& sum : sums) {
-      sum += (shift_ * rows + own_tile % rows) * plan_.layout.slice_size + piece.position;
-      if (own_tile < rows) std::fill_n(sum, loops_.run, Acc{0});
+      sum += (shift_ * rows + row) * plan_.layout.slice_size + piece.position;
+      if (own_tile == 0 || row != row_of(own_tile - 1)) std::fill_n(sum, loops_.run, Acc{0});
     }
     SliceLoops<Program>(program_, loops_, cells_.data()).SumColumns(source_, sums);
   }
@@ -170,11 +189,24 @@ class SliceWorker {
       coefficients[cell] = program_.Coefficients(cells_[cell], totals[slice]);
     });
     const Data to = Advance(Data{streams_.output, plan_.program.dtype}, piece.offset);
-    Acc* y = converts() ? buffer(0) : static_cast<Acc*>(to.pointer);
+    Acc* y = buffers() ? buffer(0) : static_cast<Acc*>(to.pointer);
     SliceLoops<Program>(program_, loops_, cells_.data()).Apply(source_, coefficients.data(), y);
-    if constexpr (std::is_same_v<Acc, float>) {
-      for (int row = 0; converts() && row < piece.rows; ++row) {
-        Narrow(y + row * piece.run, piece.run, Advance(to, row * plan_.tiling.pitch()));
+    for (int row = 0; buffers() && row < piece.rows; ++row)
+      WriteRun(y + row * piece.run, piece.run, Advance(to, row * plan_.tiling.pitch()));
+    if (streams_out_) EndStreaming();
+  }
+
+  void WriteRun(const Acc* from, int count, Data to) {
+    constexpr int kStep = 512;
+    // Steps end on cache lines, since streaming part of one is slow.
+    int step = kStep - static_cast<int>(reinterpret_cast<uintptr_t>(to.pointer) % 64 / SizeOf(to.dtype));
+    for (int done = 0; done < count; done += step, step = kStep) {
+      step = std::min(step, count - done);
+      ahead_.Advance(step);
+      if (streams_out_) {
+        Stream(from + done, step * sizeof(Acc), Advance(to, done).pointer);
+      } else if constexpr (std::is_same_v<Acc, float>) {
+        Narrow(from + done, step, Advance(to, done));
       }
     }
   }
@@ -185,10 +217,12 @@ class SliceWorker {
   int shift_;
   int first_chunk_;
   int end_chunk_;
+  bool streams_out_ = plan_.streams && std::ranges::count(streams_.inputs, streams_.output) == 0;
 
   Piece staged_{.offset = -1, .first_slice = -1, .position = -1};
   Source source_{};
   PieceLoops loops_;
+  Lookahead<Program::kInputs> ahead_;
   std::array<Cell, CpuSlicePlan::kMaxCells> cells_;
   Acc* buffers_ = static_cast<Acc*>(ThreadBuffer(std::tuple_size_v<Source> * kBufferSize * sizeof(Acc)));
 };
