@@ -38,7 +38,7 @@ CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, co
   const int64_t bytes = layout.elements() * SizeOf(program.dtype);
   plan.prefetches = bytes >= kStreamedBytes;
   // Half types gain nothing, and a strided piece would not fit the buffer that is streamed from.
-  plan.streams = plan.prefetches && !IsHalf(program.dtype) && plan.tiling.pitch() == 0;
+  plan.bypasses_caches = plan.prefetches && !IsHalf(program.dtype) && plan.tiling.pitch() == 0;
   plan.tile_stays_cached = plan.parts == 1 && bytes / tiles <= kCachedBytes;
   return plan;
 }

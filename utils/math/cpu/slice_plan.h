@@ -19,7 +19,7 @@ struct CpuSlicePlan {
   int parts = 1;   // threads that share the chunks of one tile
   int64_t column_sum_rows = 0;
   bool prefetches = false;         // while a piece is written
-  bool streams = false;            // the output is too large to cache, so it is written around the caches
+  bool bypasses_caches = false;    // the output is too large for them
   bool tile_stays_cached = false;  // between the passes, so the second can fetch the next tile
 };
 

@@ -67,7 +67,7 @@ class SliceWorker {
 
   bool converts() const { return IsHalf(plan_.program.dtype); }
 
-  bool buffers() const { return converts() || streams_out_; }
+  bool buffers() const { return converts() || bypasses_caches_; }
 
   void Expect(int tile, int chunk) {
     if (!plan_.prefetches || tile == end_tile()) return;
@@ -193,7 +193,7 @@ class SliceWorker {
     SliceLoops<Program>(program_, loops_, cells_.data()).Apply(source_, coefficients.data(), y);
     for (int row = 0; buffers() && row < piece.rows; ++row)
       WriteRun(y + row * piece.run, piece.run, Advance(to, row * plan_.tiling.pitch()));
-    if (streams_out_) EndStreaming();
+    if (bypasses_caches_) EndStreaming();
   }
 
   void WriteRun(const Acc* from, int count, Data to) {
@@ -203,7 +203,7 @@ class SliceWorker {
     for (int done = 0; done < count; done += step, step = kStep) {
       step = std::min(step, count - done);
       ahead_.Advance(step);
-      if (streams_out_) {
+      if (bypasses_caches_) {
         Stream(from + done, step * sizeof(Acc), Advance(to, done).pointer);
       } else if constexpr (std::is_same_v<Acc, float>) {
         Narrow(from + done, step, Advance(to, done));
@@ -217,7 +217,7 @@ class SliceWorker {
   int shift_;
   int first_chunk_;
   int end_chunk_;
-  bool streams_out_ = plan_.streams && std::ranges::count(streams_.inputs, streams_.output) == 0;
+  bool bypasses_caches_ = plan_.bypasses_caches && std::ranges::count(streams_.inputs, streams_.output) == 0;
 
   Piece staged_{.offset = -1, .first_slice = -1, .position = -1};
   Source source_{};
