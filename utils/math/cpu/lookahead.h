@@ -1,6 +1,7 @@
 // Prefetches a later piece a little at a time while this one is written, so that reads and writes overlap.
 #pragma once
 
+#include "doppio/utils/math/cpu/simd.h"
 #include "doppio/utils/math/tiling.h"
 
 namespace doppio::math {
@@ -20,13 +21,11 @@ class Lookahead {
     due_ = 0;
   }
 
-  // The loops call this as they take on that many elements.
+  // Call this before writing that many elements.
   DOPPIO_INLINE void Advance(int elements) {
     constexpr int kLine = 64;
-    constexpr int kIntoL2 = 2;
     for (due_ += elements * element_bytes_; rows_ > 0 && due_ > 0; due_ -= kLine) {
-      for (const void* input : inputs_)
-        __builtin_prefetch(static_cast<const char*>(input) + next_, 0, kIntoL2);
+      for (const void* input : inputs_) PrefetchBytes(static_cast<const char*>(input) + next_, kLine);
       next_ += kLine;
       if (next_ < run_end_) continue;
       run_end_ += pitch_;
