@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <sstream>
 
 #include "doppio/core/operator.h"
 #include "doppio/utils/cuda_context.h"
@@ -132,8 +133,18 @@ std::string Describe(const OperatorDef& def, const std::vector<Tensor>& inputs) 
   return text;
 }
 
-// For racecheck, which is very slow: the device runs each once, in the first two types.
-const bool kBrief = std::getenv("DOPPIO_TEST_BRIEF") != nullptr;
+// For racecheck, which is very slow: the device runs each once, in the first two types. With the value K/N,
+// N processes share those runs, and this is the Kth.
+const char* const kBrief = std::getenv("DOPPIO_TEST_BRIEF");
+
+bool NextRunIsOurs() {
+  static int runs = 0;
+  int share = 1;
+  int shares = 1;
+  char slash = 0;
+  std::istringstream(kBrief) >> share >> slash >> shares;
+  return runs++ % shares == share - 1;
+}
 
 void RunAlone(const OperatorDef& def, Workspace& workspace, Device device) {
   NetDef net;
@@ -219,6 +230,7 @@ std::vector<Tensor> OperatorCheck::InputsAs(ScalarType dtype) const {
 OperatorCheck& OperatorCheck::Equals(const Reference& reference) {
   if (kBrief && types_.size() > 2) types_.resize(2);
   for (const ScalarType dtype : types_) {
+    if (kBrief && !NextRunIsOurs()) continue;
     const std::vector<Tensor> inputs = InputsAs(dtype);
     SCOPED_TRACE(Describe(def_, inputs));
     const Arrays expected = reference(Arrays(inputs.begin(), inputs.end()));

@@ -98,6 +98,21 @@ TEST_P(OnDevice, VarianceSurvivesALargeMeanAndAnOutlierInFront) {
   }
 }
 
+TEST_P(OnDevice, AnInfinityMakesTheMeanInfinite) {
+  for (const ReductionShape& shape : kReductionShapes) {
+    Array x = Normal(shape.dims);
+    x.values.front() = x.values[x.values.size() / 3] = -INFINITY;
+    Check("Moments")
+        .Arg("axes", shape.axes)
+        .Input(x)
+        .Outputs(2)
+        .Types({c10::kFloat})
+        .Equals([&](const Arrays& in) {
+          return Arrays{Mean(in[0], shape.kept()), Variance(in[0], shape.kept())};
+        });
+  }
+}
+
 TEST_P(OnDevice, LongSumsStayAccurate) {
   for (const int64_t columns : {1, 3}) {
     const Array x({9'000'000 / columns, columns}, std::vector(9'000'000, 0.1));

@@ -80,7 +80,8 @@ struct MomentsReducer : SliceProgram<Acc, 2, kValues, kCellWords> {
     const Acc count = a[0] + b[0];
     const Acc gap = b[1] - a[1];
     const Acc step = a[0] == 0 ? gap : gap * b[0] * Reciprocal(count);
-    return {count, a[1] + step, a[2] + b[2] + gap * (step * a[0])};
+    const Acc mean = FiniteOr(a[1] + step, a[1] + b[1]);  // an infinite mean has no gap to another
+    return {count, mean, a[2] + b[2] + gap * (step * a[0])};
   }
 
   DOPPIO_INLINE static Acc Mean(const State& state) { return state[1]; }

@@ -75,6 +75,11 @@ DOPPIO_INLINE T Min(T a, T b) {
   return a != a ? a : smaller;  // NOLINT(misc-redundant-expression)
 }
 
+template <class T>
+DOPPIO_INLINE T FiniteOr(T x, T otherwise) {
+  return std::abs(x) <= std::numeric_limits<T>::max() ? x : otherwise;
+}
+
 // What no value is below, and above.
 template <class T>
 inline constexpr T kBottom = std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity()

@@ -28,6 +28,12 @@ enum class Writes : uint8_t {
 // largest.
 enum class Pivot : uint8_t { kNone, kTypical, kLargest };
 
+// A typical pivot is finite, so that an infinite element stays infinite when the pivot is taken off.
+template <class Acc>
+DOPPIO_INLINE Acc TypicalPivot(Acc sample) {
+  return FiniteOr<Acc>(sample, 0);
+}
+
 // The defaults: a sum of kTerms terms, with nothing to load or write.
 template <class AccType, int kTerms, int kValues = 1, int kCellWords = 0>
 struct SliceProgram {

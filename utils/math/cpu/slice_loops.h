@@ -133,7 +133,7 @@ class SliceLoops {
   // Stretches are long here, so one outlier must not be the whole pivot.
   DOPPIO_INLINE static Acc Typical(const Acc* values, int count, int64_t stride) {
     const int64_t step = (count - 1) / 3 * stride;
-    return (values[0] / 4 + values[step] / 4) + (values[2 * step] / 4 + values[3 * step] / 4);
+    return TypicalPivot((values[0] / 4 + values[step] / 4) + (values[2 * step] / 4 + values[3 * step] / 4));
   }
 
   // Lanes along a run.
@@ -311,7 +311,7 @@ class SliceLoops {
         if (count == 0) {
           terms.Fill(lanes, NoTerms<Program>());
           for (int lane = 0; lane < lanes; ++lane)
-            pivots[lane] = Program::kPivot == Pivot::kTypical ? from[0][offsets[lane]] : 0;
+            pivots[lane] = Program::kPivot == Pivot::kTypical ? TypicalPivot(from[0][offsets[lane]]) : 0;
         }
 #pragma GCC ivdep
         for (int lane = 0; lane < lanes; ++lane) {

@@ -121,6 +121,7 @@ class RowTeam {
   __device__ State Reduce(const Granules& held, const typename Program::Cell& cell) const {
     if (ColumnOf(0) >= plan_.columns) return Program::Empty();
     Acc pivot = held[0][0].values[0];
+    if constexpr (Program::kPivot == Pivot::kTypical) pivot = TypicalPivot(pivot);
     if constexpr (Program::kPivot == Pivot::kLargest) {
 #pragma unroll
       for (int i = 0; i < kGranules * kStep; ++i)

@@ -251,6 +251,8 @@ class SliceBlock {
     }
     if constexpr (Program::kPivot == Pivot::kTypical) {
       pivots = LoadWide<kCells>(buffer(0) + start + plan_.walk.outer(outer_first_)[0] + inner_start_);
+#pragma unroll
+      for (Acc& pivot : pivots) pivot = TypicalPivot(pivot);
     } else if constexpr (Program::kPivot == Pivot::kLargest) {
       pivots[0] = kBottom<Acc>;
       Walk(path, start, [&](int /*at*/, const Accessed& values) {
