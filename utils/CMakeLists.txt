@@ -1,7 +1,7 @@
 add_library(doppio_utils SHARED
   context.cc cpu_context.cc dims.cc error.cc types.cc
   math/broadcast_layout.cc math/permutation.cc math/slice_layout.cc math/tiling.cc math/cpu/slice_plan.cc
-  math/cuda/piece_plan.cc math/cuda/slice_plan.cc)
+  math/cuda/piece_plan.cc math/cuda/row_plan.cc math/cuda/slice_plan.cc)
 target_link_libraries(doppio_utils PUBLIC doppio_options PRIVATE OpenMP::OpenMP_CXX)
 target_precompile_headers(doppio_utils PRIVATE <c10/core/Allocator.h> <c10/core/ScalarType.h> <fmt/core.h>)
 
@@ -30,5 +30,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 doppio_cuda_sources(
-  PLAIN cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/transpose.cu
+  PLAIN cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/skewed_transpose.cu
+        math/cuda/transpose.cu
   FUNCTORS ${math_for_both})

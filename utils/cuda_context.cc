@@ -77,22 +77,12 @@ CUDAContext::CUDAContext(int index)
   CheckCuda(cudaMallocHost(reinterpret_cast<void**>(&queue_->index_fault), sizeof(IndexFault)));
   *queue_->index_fault = {};
 
-  constexpr int64_t kExchangeBytes =
-      2 * BlockExchange::kBytes + (BlockExchange::kCounters + 1) * sizeof(unsigned);
   exchange_ = Allocate(kExchangeBytes);
-  CheckCuda(cudaMemsetAsync(exchange_.get(), 0, kExchangeBytes, stream()));
 }
 
 CUDAContext::~CUDAContext() { cudaStreamSynchronize(stream()); }
 
 CUstream_st* CUDAContext::stream() const { return queue_->stream; }
-
-BlockExchange CUDAContext::exchange() const {
-  char* memory = static_cast<char*>(exchange_.get());
-  auto* counters = reinterpret_cast<unsigned*>(memory + 2 * BlockExchange::kBytes);
-  return {memory, reinterpret_cast<uint64_t*>(memory + BlockExchange::kBytes), counters,
-          counters + BlockExchange::kCounters};
-}
 
 IndexFault* CUDAContext::index_fault() { return queue_->index_fault; }
 

@@ -20,17 +20,6 @@ struct GpuTraits {
   bool hopper;  // it has clusters and overlapped launches, and the kernels were compiled for them
 };
 
-// Where the blocks of one kernel pass partial results; see math/cuda/exchange.cuh.
-struct BlockExchange {
-  static constexpr int64_t kBytes = int64_t{4} << 20;  // of the values, and of the letters
-  static constexpr int64_t kCounters = 16384;
-
-  void* values;
-  uint64_t* letters;   // no tag in them is above the epoch
-  unsigned* counters;  // every kernel leaves them at zero
-  unsigned* epoch;
-};
-
 // One stream, and a memory pool that allocates and frees in its order.
 class CUDAContext final : public DeviceContext {
  public:
@@ -41,7 +30,10 @@ class CUDAContext final : public DeviceContext {
 
   CUstream_st* stream() const;
   const GpuTraits& traits() const { return traits_; }
-  BlockExchange exchange() const;
+
+  // Where one kernel of the math layer leaves partial results for the next.
+  static constexpr int64_t kExchangeBytes = int64_t{8} << 20;
+  void* exchange() const { return exchange_.get(); }
 
   // Plans as if for a smaller or older GPU, which lets tests reach every kernel path. Call it before any
   // Prepare.

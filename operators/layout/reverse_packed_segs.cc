@@ -1,6 +1,7 @@
 #include "doppio/core/operator.h"
 #include "doppio/utils/fixed_divisor.h"
 #include "doppio/utils/math/functors.h"
+#include "doppio/utils/math/prefetch.h"
 
 namespace doppio {
 namespace {
@@ -18,6 +19,8 @@ struct ReversedRow {
     if (!fault->Admits(length, steps + 1)) return -1;
     return step < length ? (length - 1 - step) * batch.divisor() + sequence : row;
   }
+
+  DOPPIO_INLINE void Prefetch(int64_t row) const { math::Prefetch(lengths + batch.DivMod(row).remainder); }
 };
 
 template <class Length>

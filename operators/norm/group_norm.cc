@@ -44,6 +44,7 @@ class GroupNormOp final : public Operator<Context> {
     x.ExpectType(kFloats);
     const math::NormShape shape = args_.Shape(x);
     for (const Input& parameters : in.slice(1)) ExpectParameters(x, parameters, shape.parameters());
+    in[2].ExpectTypeOf(in[1]);
     const TensorType statistics{in[1].dtype, {shape.batch, shape.groups}};
     return {x, statistics, statistics};
   }

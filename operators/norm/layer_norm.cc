@@ -38,6 +38,7 @@ class LayerNormOp final : public Operator<Context> {
     const Input& x = in[0];
     x.ExpectType(kFloats);
     for (const Input& parameters : in.slice(1)) ExpectParameters(x, parameters, args_.Shape(x).parameters());
+    if (args_.affine) in[2].ExpectTypeOf(in[1]);
     TensorType statistics{in.back().dtype, Dims(x.dims.begin(), x.dims.begin() + x.Axis(args_.axis))};
     statistics.dims.push_back(1);
     return {x, statistics, statistics};

@@ -351,7 +351,7 @@ void OnDevice::SetUp() {
 INSTANTIATE_TEST_SUITE_P(, OnDevice,
                          ::testing::Values(Target{"cpu", false}, Target{"cuda", true, INT32_MAX, true},
                                            Target{"cuda_small", true, kFewMultiprocessors, true},
-                                           Target{"cuda_small_portable", true, kFewMultiprocessors, false}),
+                                           Target{"cuda_small_portable", true, 1, false}),
                          [](const auto& info) { return info.param.name; });
 
 std::string ErrorOf(const std::function<void()>& body) {

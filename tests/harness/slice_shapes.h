@@ -21,6 +21,7 @@ struct ReductionShape {
 inline const std::vector<ReductionShape> kReductionShapes = {
     {{5, 1}, {1}},                               // nothing to reduce
     {{3001, 3}, {1}},                            // short rows
+    {{9000, 32}, {1}},                           // short rows that fall on the same banks
     {{700, 64}, {1}},                            // several rows to a warp
     {{33, 1031}, {1}},                           // unaligned rows
     {{3, 40000}, {1}},                           // long rows
@@ -52,7 +53,7 @@ inline const std::vector<ImageShape> kImageShapes = {
 };
 
 // [rows, columns]
-inline const std::vector<Dims> kRowShapes = {{7, 2},     {1001, 5},  {3000, 96}, {130, 768}, {41, 1031},
-                                             {40, 4096}, {9, 20000}, {3, 70001}, {2, 400000}};
+inline const std::vector<Dims> kRowShapes = {{7, 2},    {1001, 5},  {3000, 96}, {130, 768}, {41, 1031},
+                                             {300, 75}, {40, 4096}, {9, 20000}, {3, 70001}, {2, 400000}};
 
 }  // namespace doppio::testing

@@ -9,6 +9,8 @@ TEST_P(OnDevice, Transpose) {
   std::vector<std::pair<Dims, Dims>> cases = {
       {{256, 320}, {1, 0}},                       // aligned tiles
       {{301, 203}, {1, 0}},                       // unaligned tiles that overlap
+      {{3, 517, 403}, {0, 2, 1}},                 // skewed tiles
+      {{23, 14, 3, 17, 30}, {2, 4, 3, 1, 0}},     // skewed, with sides of several axes
       {{2, 3, 5000}, {0, 2, 1}},                  // weaving
       {{2, 5001, 3}, {0, 2, 1}},                  // unweaving
       {{500, 2, 116}, {0, 2, 1}},                 // packets that span two axes

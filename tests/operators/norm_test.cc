@@ -332,6 +332,13 @@ TEST_P(OnDevice, NormsOfAnEmptyBatch) {
 }
 
 TEST_P(OnDevice, NormsRefuseBadInput) {
+  Check("LayerNorm")
+      .Arg("elementwise_affine", 1)
+      .Input(Normal({2, 8}), c10::kHalf)
+      .Input(Normal({8}), c10::kHalf)
+      .Input(Normal({8}), c10::kFloat)
+      .Outputs(3)
+      .IsRefused("float16");
   const Array x = Normal({2, 6, 2});
   Check("GroupNorm")
       .Arg("group", 4)

@@ -28,27 +28,38 @@ SliceLayout RandomLayout(int64_t most) {
   return SliceLayout::OfReduction(dims, kept);
 }
 
-std::string PathOf(const GpuSlicePlan& plan) {
-  constexpr std::array kSharing = {"alone", "cluster", "last arrival", "resident"};
-  return std::string(kSharing[static_cast<int>(plan.sharing)]) +
-         (plan.parts.divisor() < plan.tiling.chunks() ? " streaming" : "") +
-         (plan.groups > 1 ? " in groups" : "");
+std::set<std::string> PathsOf(const GpuSlicePlan& plan) {
+  if (plan.rows) {
+    const RowPlan& rows = *plan.rows;
+    return {rows.is_ragged        ? "ragged rows"
+            : rows.runs_are_cells ? "rows of cells"
+            : rows.gap > 0        ? "rows of runs"
+                                  : "rows",
+            rows.teams > 1 ? "several teams" : "one team"};
+  }
+  constexpr std::array kSharing = {"alone", "cluster", "partials"};
+  constexpr std::array kAccess = {"elements", "along", "across"};
+  const StagedPlan &first = plan.passes.front(), &last = plan.passes.back();
+  return {std::string(kSharing[static_cast<int>(first.sharing)]) +
+              (first.chunks_per_part > 1 ? " streaming" : ""),
+          kAccess[static_cast<int>(first.access)],
+          last.walk.owns_slices       ? "owned slices"
+          : last.walk.writes_directly ? "direct"
+                                      : "unstaged"};
 }
 
 // The paths that some layouts take on all the test targets together.
 std::set<std::string> PathsOf(const std::vector<SliceLayout>& layouts, ProgramTraits program) {
   std::set<std::string> paths;
   for (const auto& [multiprocessors, hopper] :
-       {std::pair(132, true), {kFewMultiprocessors, true}, {kFewMultiprocessors, false}}) {
+       {std::pair(132, true), {kFewMultiprocessors, true}, {1, false}}) {
     GpuTraits gpu = kH100;
     gpu.multiprocessors = multiprocessors;
     gpu.hopper = hopper;
     for (const SliceLayout& layout : layouts) {
       for (const ScalarType dtype : {c10::kFloat, c10::kHalf, c10::kDouble}) {
         program.dtype = dtype;
-        const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
-        paths.insert(
-            {PathOf(plan), std::array{"elements", "along", "across", "rows"}[static_cast<int>(plan.access)]});
+        paths.merge(PathsOf(PlanSlices(gpu, layout, program)));
       }
     }
   }
@@ -69,17 +80,20 @@ TEST(GpuSlicePlan, TestShapesReachEveryPath) {
   for (const auto& [dims, groups] : kImageShapes) {
     norms.push_back(NormShape{dims[0], 1, groups, dims[1] / groups, dims[2] * dims[3]}.Layout());
     norms.push_back(NormShape{dims[0], dims[2] * dims[3], groups, dims[1] / groups, 1}.Layout());
+    norms.push_back(NormShape{1, dims[0] * dims[2] * dims[3], dims[1], 1, 1}.Layout());
   }
   for (const Dims& dims : kRowShapes)
     rows.push_back(NormShape{.batch = dims[0], .channels = dims[1]}.Layout());
 
   ExpectReached(PathsOf(reductions, kMoments),
-                {"rows", "along", "across", "elements", "alone", "alone streaming", "cluster", "last arrival",
-                 "last arrival streaming", "last arrival in groups"});
+                {"rows", "rows of runs", "along", "across", "elements", "owned slices", "alone",
+                 "alone streaming", "cluster", "partials", "partials streaming"});
   ExpectReached(PathsOf(norms, kNorm),
-                {"along", "across", "elements", "alone", "cluster", "resident", "resident streaming"});
+                {"along", "across", "elements", "rows of cells", "direct", "unstaged", "alone",
+                 "alone streaming", "cluster", "partials", "partials streaming"});
   ExpectReached(PathsOf(rows, kRowGradient),
-                {"rows", "along", "elements", "alone", "resident", "resident streaming"});
+                {"rows", "ragged rows", "one team", "several teams", "along", "elements", "alone",
+                 "alone streaming", "partials", "partials streaming"});
 }
 
 TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
@@ -97,23 +111,17 @@ TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
            kRowGradient}}) {
       program.dtype = std::array{c10::kFloat, c10::kHalf, c10::kDouble}[draw % 3];
       const GpuSlicePlan plan = PlanSlices(gpu, layout, program);
-      SCOPED_TRACE(fmt::format("draw {}, {}", draw, PathOf(plan)));
-      ASSERT_LE(plan.shared_bytes, gpu.shared_bytes_per_block - kStaticSharedBytes);
-      ASSERT_TRUE(plan.other_buffers_at > 0 || plan.parts.divisor() == plan.tiling.chunks());
-      ASSERT_TRUE(gpu.hopper || plan.sharing != Sharing::kCluster);
-      if (plan.sharing != Sharing::kResident && plan.sharing != Sharing::kLastArrival) continue;
-      const int64_t slots =
-          int64_t{plan.sharing == Sharing::kResident ? 2 : 1} * plan.blocks / plan.parts.divisor();
-      const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));
-      const int64_t row_bytes = plan.sharing == Sharing::kResident
-                                    ? 2 * state_bytes * (plan.parts.divisor() + 1)
-                                    : state_bytes * (plan.parts.divisor() + plan.groups);
-      ASSERT_LE(slots * plan.max_slices * row_bytes, BlockExchange::kBytes);
-      ASSERT_LE(slots * (plan.groups + 1), BlockExchange::kCounters);
-      if (plan.sharing != Sharing::kResident) continue;
-      const int fitting = gpu.shared_bytes_per_multiprocessor / (plan.shared_bytes + 1024);
-      ASSERT_LE(plan.blocks, gpu.multiprocessors *
-                                 std::min(fitting, ThreadsPerMultiprocessor(program.writes) / plan.threads));
+      SCOPED_TRACE(fmt::format("draw {}, {}", draw, ::testing::PrintToString(PathsOf(plan))));
+      const int most_shared_bytes = gpu.shared_bytes_per_block - kStaticSharedBytes;
+      ASSERT_LE(plan.rows ? plan.rows->shared_bytes : 0, most_shared_bytes);
+      for (const StagedPlan& pass : plan.passes) {
+        ASSERT_LE(pass.shared_bytes, most_shared_bytes);
+        ASSERT_TRUE(gpu.hopper || pass.sharing != Sharing::kCluster);
+        ASSERT_GE(pass.parts * pass.chunks_per_part, pass.tiling.chunks());
+        if (pass.sharing != Sharing::kPartials || !pass.reduces) continue;
+        const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));
+        ASSERT_LE(pass.parts * layout.slices * state_bytes, CUDAContext::kExchangeBytes);
+      }
     }
   }
 }

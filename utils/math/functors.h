@@ -6,6 +6,9 @@
 //   GatherRows(context, rows, row_bytes, f, x, y)
 //                                   row r of y is row f(r) of x, or stays unspecified if f(r) is negative
 //
+// GatherRows' functor may have Prefetch(r), which asks early for what f(r) reads. If it does, x has `rows`
+// rows too.
+//
 // Map's functor takes and returns Wide values, so it never sees a half type. On the CPU it is compiled into
 // one loop per instruction set, and should be free of branches that the compiler cannot turn into selects.
 #pragma once

@@ -25,6 +25,11 @@ class StatisticsWriter {
 
   DOPPIO_INLINE Acc InvStd(Acc variance) const { return Rsqrt(variance + epsilon_); }
 
+  DOPPIO_INLINE void Prefetch(int64_t slice) const {
+    mean_in_.Prefetch(slice);
+    variance_in_.Prefetch(slice);
+  }
+
   DOPPIO_INLINE void Write(int64_t slice, Acc mean, Acc variance) const {
     mean_.Set(slice, mean);
     spread_.Set(slice, empty_ ? 0 : spread_is_std_ ? std::sqrt(variance + epsilon_) : InvStd(variance));
@@ -61,19 +66,19 @@ struct ChannelNormProgram : NormProgram<Acc, 1, 2> {
   using Cell = std::array<Acc, 2>;
 
   Vector<Acc> gamma, beta;
-  FixedDivisor<int64_t> groups;
-  int64_t channels;
+  ParameterIndex parameter;
 
   explicit ChannelNormProgram(const NormalizeArgs& args)
-      : NormProgram<Acc, 1, 2>(args),
-        gamma(args.gamma),
-        beta(args.beta),
-        groups(std::max<int64_t>(args.shape.groups, 1)),
-        channels(args.shape.channels) {}
+      : NormProgram<Acc, 1, 2>(args), gamma(args.gamma), beta(args.beta), parameter(args.shape) {}
 
   DOPPIO_INLINE Cell Load(int64_t slice, int64_t channel) const {
-    const int64_t index = groups.DivMod(slice).remainder * channels + channel;
-    return {gamma.At(index, 1), beta.At(index, 0)};
+    return {gamma.At(parameter(slice, channel), 1), beta.At(parameter(slice, channel), 0)};
+  }
+
+  DOPPIO_INLINE void Prefetch(int64_t slice, int64_t channel) const {
+    gamma.Prefetch(parameter(slice, channel));
+    beta.Prefetch(parameter(slice, channel));
+    this->statistics.Prefetch(slice);
   }
 
   DOPPIO_INLINE std::array<Acc, 3> Coefficients(const Cell& cell, const std::array<Acc, 3>& state) const {

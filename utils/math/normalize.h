@@ -1,6 +1,6 @@
 // The arithmetic of every norm, forward and backward. Data has one of kFloats. With half-type data, each
-// vector of parameters or statistics is of that type or float32. A null vector is left out: it is not
-// written, and it is read as the value that changes nothing.
+// vector of parameters or statistics is of that type or float32, and beta is like gamma. A null vector is
+// left out: it is not written, and it is read as the value that changes nothing.
 #pragma once
 
 #include "doppio/utils/math/slice_layout.h"

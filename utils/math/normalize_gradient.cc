@@ -24,7 +24,13 @@ struct GradientProgram : SliceProgram<Acc, 2, kValues, kCellWords> {
         share(1 / static_cast<double>(args.shape.slice_size())) {}
 
   DOPPIO_INLINE Acc InvStd(int64_t slice) const {
-    return spread_is_std ? Reciprocal(spread[slice]) : spread[slice];
+    const Acc stored = spread[slice];
+    return spread_is_std ? Reciprocal(stored) : stored;
+  }
+
+  DOPPIO_INLINE void Prefetch(int64_t slice, int64_t /*channel*/) const {
+    mean.Prefetch(slice);
+    spread.Prefetch(slice);
   }
 
   // dx = dy * gamma * inv_std + (x - mean) * slope + shift
@@ -39,10 +45,11 @@ template <class Acc>
 struct ChannelGradientProgram : GradientProgram<Acc, 2, 3> {
   using Cell = std::array<Acc, 3>;  // mean, inv_std, gamma
   using State = std::array<Acc, 2>;
+  static constexpr bool kFolds = true;
 
   Vector<Acc> gamma;
   Vector<Acc> dgamma, dbeta;  // [layer][slice][channel]
-  FixedDivisor<int64_t> groups;
+  ParameterIndex parameter;
   int64_t slices, channels;
 
   ChannelGradientProgram(const NormalizeGradientArgs& args, Data dgamma_parts, Data dbeta_parts)
@@ -50,13 +57,17 @@ struct ChannelGradientProgram : GradientProgram<Acc, 2, 3> {
         gamma(args.gamma),
         dgamma(dgamma_parts),
         dbeta(dbeta_parts),
-        groups(args.shape.groups),
+        parameter(args.shape),
         slices(args.shape.statistics()),
         channels(args.shape.channels) {}
 
   DOPPIO_INLINE Cell Load(int64_t slice, int64_t channel) const {
-    const int64_t index = groups.DivMod(slice).remainder * channels + channel;
-    return {this->mean[slice], this->InvStd(slice), gamma.At(index, 1)};
+    return {this->mean[slice], this->InvStd(slice), gamma.At(parameter(slice, channel), 1)};
+  }
+
+  DOPPIO_INLINE void Prefetch(int64_t slice, int64_t channel) const {
+    GradientProgram<Acc, 2, 3>::Prefetch(slice, channel);
+    gamma.Prefetch(parameter(slice, channel));
   }
 
   DOPPIO_INLINE State Term(const Cell& cell, Acc /*pivot*/, std::array<Acc, 2> values) const {
@@ -145,6 +156,10 @@ struct AffineGradientProgram : SliceProgram<Acc, 2, 2, 3> {
             bias.At(channel, 0)};
   }
 
+  DOPPIO_INLINE void Prefetch(int64_t channel, int64_t /*cell*/) const {
+    for (const Vector<Acc>& vector : {offset, mean, inv_std, scale, bias}) vector.Prefetch(channel);
+  }
+
   DOPPIO_INLINE Acc Masked(const Cell& cell, std::array<Acc, 2> values) const {
     return (values[1] + cell[0]) * cell[1] + cell[2] <= floor ? 0 : values[0];
   }
@@ -155,8 +170,9 @@ struct AffineGradientProgram : SliceProgram<Acc, 2, 2, 3> {
   }
 
   DOPPIO_INLINE void Store(int64_t channel, State sums) const {
-    if (doffset) doffset.Set(channel, sums[0] * Load(channel, 0)[1]);
-    dscale.Set(channel, sums[1] * inv_std.At(channel, 1));
+    const Acc channel_inv_std = inv_std.At(channel, 1);
+    if (doffset) doffset.Set(channel, sums[0] * (channel_inv_std * scale.At(channel, 1)));
+    dscale.Set(channel, sums[1] * channel_inv_std);
     dbias.Set(channel, sums[0]);
   }
 
@@ -184,7 +200,7 @@ struct GradientPlan {
       rows = slices.column_sum_rows;
     } else {
       slices = PlanSlices(context, layout, TraitsOf<ChannelGradientProgram<Acc>, T>());
-      rows = shape.batch * (shape.channels == 1 ? 1 : slices.tiling.layers());
+      rows = shape.batch * (shape.channels == 1 ? 1 : slices.layers());
       direct = rows == 1;
     }
     if (!direct) stride = RoundUp(rows * shape.parameters(), 4);

@@ -5,7 +5,10 @@
 // shift. Only GroupNorm's slices have more than one cell.
 #pragma once
 
+#include <algorithm>
+
 #include "doppio/utils/dims.h"
+#include "doppio/utils/fixed_divisor.h"
 
 namespace doppio::math {
 
@@ -53,6 +56,21 @@ struct NormShape {
 
   // In the case of rows, the channels are a plain reduced axis.
   SliceLayout Layout() const;
+};
+
+// Which of a norm's parameters belongs to a cell.
+class ParameterIndex {
+ public:
+  explicit ParameterIndex(const NormShape& shape)
+      : groups_(std::max<int64_t>(shape.groups, 1)), channels_(shape.channels) {}
+
+  DOPPIO_INLINE int64_t operator()(int64_t slice, int64_t channel) const {
+    return groups_.DivMod(slice).remainder * channels_ + channel;
+  }
+
+ private:
+  FixedDivisor<int64_t> groups_;
+  int64_t channels_;
 };
 
 }  // namespace doppio::math

@@ -47,14 +47,18 @@ struct SliceProgram {
   static constexpr Writes kWrites = Writes::kNothing;
   static constexpr Pivot kPivot = Pivot::kNone;
   static constexpr Acc kIdentity = 0;
+  static constexpr bool kFolds = false;  // it has a Fold of its own
 
   // For slices that are single rows. Such a program may have vectors with a value for each column
-  // (`column_parameters`), and may have the engine sum its ColumnTerms down the columns.
+  // (`column_parameters`, all of one type), and may have the engine sum its ColumnTerms down the columns.
   static constexpr int kColumnParameters = 0;
   static constexpr int kColumnSums = 0;
 
   // `channel` counts within the slice.
   DOPPIO_INLINE Cell Load(int64_t /*slice*/, int64_t /*channel*/) const { return {}; }
+
+  // Asks early for what Load and Store will read.
+  DOPPIO_INLINE void Prefetch(int64_t /*slice*/, int64_t /*channel*/) const {}
 
   DOPPIO_INLINE static Acc Combine(Acc a, Acc b) { return a + b; }
 
@@ -94,6 +98,7 @@ struct ProgramTraits {
   int column_sums;
   bool takes_rows;  // it needs each slice to be one run, walked along
   Writes writes;
+  bool folds = false;
 };
 
 template <class Program, class T>
@@ -107,6 +112,7 @@ constexpr ProgramTraits TraitsOf() {
       .column_sums = Program::kColumnSums,
       .takes_rows = Program::kColumnParameters > 0 || Program::kPivot == Pivot::kLargest,
       .writes = Program::kWrites,
+      .folds = Program::kFolds,
   };
 }
 

@@ -21,6 +21,8 @@ struct CpuSlicePlan {
   bool prefetches = false;         // while a piece is written
   bool bypasses_caches = false;    // the output is too large for them
   bool tile_stays_cached = false;  // between the passes, so the second can fetch the next tile
+
+  int64_t layers() const { return tiling.layers(); }
 };
 
 CpuSlicePlan PlanSlices(const CPUContext& context, const SliceLayout& layout, const ProgramTraits& program);

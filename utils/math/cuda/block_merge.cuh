@@ -2,7 +2,6 @@
 // bit.
 #pragma once
 
-#include <cub/block/block_reduce.cuh>
 #include <cub/warp/warp_reduce.cuh>
 
 #include "doppio/utils/math/cuda/hardware.h"
@@ -18,11 +17,7 @@ struct MergeStates {
 // Merges the threads of a warp whose numbers differ only in the bits of `mask`, which are neighbours. The
 // first of them gets the result. The whole warp must call.
 template <class Program, class State = typename Program::State>
-__device__ inline State MergeLanes(State state, int mask) {
-  if (mask == kWarp - 1) {
-    typename cub::WarpReduce<State>::TempStorage unused;  // a full warp shuffles
-    return cub::WarpReduce<State>(unused).Reduce(state, MergeStates<Program>{});
-  }
+__device__ inline State MergeSomeLanes(State state, int mask) {
 #pragma unroll 1
   for (int distance = mask & -mask; distance & mask; distance *= 2) {
     state = Program::Merge(state, cub::ShuffleDown<kWarp>(state, distance, kWarp - 1, ~0U));
@@ -30,34 +25,34 @@ __device__ inline State MergeLanes(State state, int mask) {
   return state;
 }
 
+// The same with more code, and faster if that is the whole warp.
+template <class Program, class State = typename Program::State>
+__device__ inline State MergeLanes(State state, int mask) {
+  if (mask != kWarp - 1) return MergeSomeLanes<Program>(state, mask);
+  typename cub::WarpReduce<State>::TempStorage unused;  // a full warp shuffles
+  return cub::WarpReduce<State>(unused).Reduce(state, MergeStates<Program>{});
+}
+
 // For each of `items`, calls store(item, the merge of load(part, item) over all parts). The whole block must
 // call, and is synchronised on return.
 template <class Program, class Load, class Store>
 __device__ inline void MergeParts(int parts, int items, const Load& load, const Store& store) {
-  using State = typename Program::State;
-  const auto merge_from = [&](int first, int step, int item) {
-    State state = Program::Empty();
-#pragma unroll 4
-    for (int part = first; part < parts; part += step) state = Program::Merge(state, load(part, item));
-    return state;
-  };
-  if (items == 1 && parts > 2 * kWarp && blockDim.x == kThreads) {
-    using BlockReduce = cub::BlockReduce<State, kThreads>;
-    __shared__ typename BlockReduce::TempStorage storage;
-    const State state =
-        BlockReduce(storage).Reduce(merge_from(threadIdx.x, kThreads, 0), MergeStates<Program>{});
-    if (threadIdx.x == 0) store(0, state);
-  } else {
-    // As many lanes to an item as there are parts, and threads for.
-    const int shift = max(min(min(31 - __clz(parts), 5), __clz(items - 1) - __clz(blockDim.x - 1)), 0);
-    const int mask = (1 << shift) - 1;
-    const int lane = threadIdx.x & mask;
+  // As many lanes to an item as there are pairs of parts, and threads for.
+  const int shift = max(min(min(30 - __clz(parts), 5), __clz(items - 1) - __clz(blockDim.x) - 1), 0);
+  const int mask = (1 << shift) - 1;
+  const int lane = threadIdx.x & mask;
 #pragma unroll 1
-    for (int thread = threadIdx.x; (thread & -kWarp) >> shift < items; thread += blockDim.x) {
-      const int item = thread >> shift;
-      const State state = MergeLanes<Program>(merge_from(item < items ? lane : parts, mask + 1, item), mask);
-      if (lane == 0 && item < items) store(item, state);
+  for (int thread = threadIdx.x; (thread & -kWarp) >> shift < items; thread += blockDim.x) {
+    const int item = thread >> shift;
+    typename Program::State state{};
+    if (item < items) {
+      state = load(lane, item);
+#pragma unroll 1
+      for (int part = lane + mask + 1; part < parts; part += mask + 1)
+        state = Program::Merge(state, load(part, item));
     }
+    state = MergeSomeLanes<Program>(state, mask);
+    if (lane == 0 && item < items) store(item, state);
   }
   __syncthreads();
 }

@@ -8,6 +8,7 @@
 #include "doppio/utils/math/broadcast_layout.h"
 #include "doppio/utils/math/cuda/launch.cuh"
 #include "doppio/utils/math/cuda/packet.cuh"
+#include "doppio/utils/math/prefetch.h"
 #include "doppio/utils/span.h"
 
 namespace doppio::math {
@@ -46,6 +47,14 @@ __global__ void __launch_bounds__(kThreads)
   const auto row_of = [&](int word) { return short_row_words.Divide(lead + word); };
   auto* origins =
       reinterpret_cast<int64_t*>(DynamicShared());  // of each row: where the block's word 0 would be in x
+  if constexpr (requires { source_row.Prefetch(first_row); }) {
+    if (IsSmallGrid()) {
+      for (int row = threadIdx.x; row <= row_of(count - 1); row += kThreads)
+        source_row.Prefetch(first_row + row);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) Prefetch(x + begin + min(threadIdx.x + i * kThreads, count - 1));
+    }
+  }
   AwaitPreviousKernel();
   for (int row = threadIdx.x; row <= row_of(count - 1); row += kThreads) {
     origins[row] =
@@ -98,7 +107,11 @@ template <class Functor, class Out, class... Ins>
 class MapKernel {
  public:
   static constexpr int kInputs = sizeof...(Ins);
-  static constexpr int kPacket = kGranule / std::max({sizeof(Out), sizeof(Ins)...});
+  // Inputs that are wider than this, like the float parameters of half-type data, are not loaded ahead.
+  static constexpr size_t kWidest =
+      std::max(sizeof(Out), sizeof(std::tuple_element_t<0, std::tuple<Ins...>>));
+  static constexpr std::array<bool, kInputs> kMayBeDense = {sizeof(Ins) <= kWidest...};
+  static constexpr int kPacket = kGranule / kWidest;
   static constexpr int kPacketsPerThread = 2;
   static constexpr int kPerBlock = kThreads * kPacket * kPacketsPerThread;
 
@@ -110,45 +123,64 @@ class MapKernel {
   template <size_t... kIndex>
   __device__ void Run(std::index_sequence<kIndex...> /*inputs*/) const {
     const int begin = blockIdx.x * kPerBlock;
+#pragma unroll 1
+    for (int packet = 0; IsSmallGrid() && packet < kPacketsPerThread; ++packet) {
+      const auto [row, column] = plan.row.DivMod(min(IndexOf(begin, packet), plan.count - 1));
+      const auto offsets = plan.row_offsets(row);
+      (Prefetch(Element<Ins>(kIndex, offsets, column)), ...);
+    }
     AwaitPreviousKernel();
     if (!plan.use_packets || plan.count - begin < kPerBlock) {
 #pragma unroll 4
       for (int i = begin + threadIdx.x; i < min(plan.count, begin + kPerBlock); i += kThreads) {
         const auto [row, column] = plan.row.DivMod(i);
         const auto offsets = plan.row_offsets(row);
-        const std::array<Wide<Out>, 1> result = {static_cast<Wide<Out>>(functor(static_cast<Wide<Ins>>(
-            static_cast<const Ins*>(x[kIndex])[offsets[kIndex] + (plan.constant[kIndex] ? 0 : column)])...))};
+        const std::array<Wide<Out>, 1> result = {static_cast<Wide<Out>>(
+            functor(static_cast<Wide<Ins>>(*Element<Ins>(kIndex, offsets, column))...))};
         StoreNarrow(result, y + i);
       }
       return;
     }
-    const auto index_of = [&](int packet) { return begin + (packet * kThreads + threadIdx.x) * kPacket; };
     std::tuple<Packet<Ins, kPacket>...> dense[kPacketsPerThread];
 #pragma unroll
     for (int packet = 0; packet < kPacketsPerThread; ++packet) {
-      ((plan.dense[kIndex] && (std::get<kIndex>(dense[packet]) =
-                                   LoadPacket<kPacket>(static_cast<const Ins*>(x[kIndex]) + index_of(packet)),
-                               true)),
+      ((IsDense<Ins>(kIndex) && (std::get<kIndex>(dense[packet]) = LoadPacket<kPacket>(
+                                     static_cast<const Ins*>(x[kIndex]) + IndexOf(begin, packet)),
+                                 true)),
        ...);
     }
 #pragma unroll
     for (int packet = 0; packet < kPacketsPerThread; ++packet) {
       if constexpr (kInputs > 1 && kPacket >= 4) {
         if (plan.by_quads) {
-          StoreNarrow(ComputeByQuads<Ins...>(index_of(packet), std::get<0>(dense[packet]),
+          StoreNarrow(ComputeByQuads<Ins...>(IndexOf(begin, packet), std::get<0>(dense[packet]),
                                              std::make_index_sequence<kInputs - 1>()),
-                      y + index_of(packet));
+                      y + IndexOf(begin, packet));
           continue;
         }
       }
-      const Place place = plan.all_dense ? Place{} : PlaceOf(index_of(packet));
-      StoreNarrow(Compute((plan.dense[kIndex] ? Widen(std::get<kIndex>(dense[packet]))
-                                              : Broadcast<Ins>(kIndex, place))...),
-                  y + index_of(packet));
+      const Place place = plan.all_dense ? Place{} : PlaceOf(IndexOf(begin, packet));
+      StoreNarrow(Compute((IsDense<Ins>(kIndex) ? Widen(std::get<kIndex>(dense[packet]))
+                                                : Broadcast<Ins>(kIndex, place))...),
+                  y + IndexOf(begin, packet));
     }
   }
 
  private:
+  __device__ static int IndexOf(int begin, int packet) {
+    return begin + (packet * kThreads + threadIdx.x) * kPacket;
+  }
+
+  template <class In>
+  __device__ bool IsDense(int input) const {
+    return sizeof(In) <= kWidest && plan.dense[input];
+  }
+
+  template <class In>
+  __device__ const In* Element(int input, const std::array<int, kInputs>& row, int column) const {
+    return static_cast<const In*>(x[input]) + (row[input] + (plan.constant[input] ? 0 : column));
+  }
+
   // A packet lies in one row, or goes on in the next after `in_row` elements.
   struct Place {
     int column;
@@ -188,15 +220,17 @@ class MapKernel {
   template <class First, class... Others, size_t... kOther>
   __device__ std::array<Wide<Out>, kPacket> ComputeByQuads(int index, const Packet<First, kPacket>& first,
                                                            std::index_sequence<kOther...> /*others*/) const {
+    const auto [row, column] = plan.row.DivMod(index);
+    std::tuple<Wide<Others>...> others;
     std::array<Wide<Out>, kPacket> results;
 #pragma unroll
-    for (int quad = 0; quad < kPacket; quad += 4) {
-      const auto offsets = plan.row_offsets(plan.row.Divide(index + quad));
-      const std::tuple<Wide<Others>...> others = {
-          static_cast<const Others*>(x[kOther + 1])[offsets[kOther + 1]]...};
+    for (int quad = 0, next = row; quad < kPacket; quad += 4) {
+      if (quad == 0 || column + quad == (next - row) * plan.row.divisor()) {
+        const auto offsets = plan.row_offsets(next++);
+        others = {static_cast<const Others*>(x[kOther + 1])[offsets[kOther + 1]]...};
+      }
 #pragma unroll
-      for (int i = quad; i < quad + 4; ++i)
-        results[i] = functor(static_cast<Wide<First>>(first.values[i]), std::get<kOther>(others)...);
+      for (int i = quad; i < quad + 4; ++i) results[i] = functor(first[i], std::get<kOther>(others)...);
     }
     return results;
   }
@@ -210,12 +244,14 @@ class MapKernel {
 };
 
 template <class Kernel>
-__global__ void __launch_bounds__(kThreads) RunMapKernel(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kThreads, Kernel::kInputs <= 3 ? 5 : 4)
+    RunMapKernel(const __grid_constant__ Kernel kernel) {
   kernel.Run(std::make_index_sequence<Kernel::kInputs>());
 }
 
 template <int kInputs>
-MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned) {
+MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned,
+                         const std::array<bool, kInputs>& may_be_dense) {
   const BroadcastLayout::Axis& row = layout.axes[0];
   MapPlan<kInputs> plan{.count = static_cast<int>(layout.elements()),
                         .row = FixedDivisor<int>(static_cast<int>(row.size)),
@@ -230,7 +266,7 @@ MapPlan<kInputs> PlanMap(const BroadcastLayout& layout, int packet, bool aligned
   }
   for (int input = 0; input < kInputs; ++input) {
     plan.constant[input] = row.strides[input] == 0;
-    plan.dense[input] = layout.IsDense(input, layout.axes.size());
+    plan.dense[input] = may_be_dense[input] && layout.IsDense(input, layout.axes.size());
     plan.all_dense &= plan.dense[input];
     plan.by_quads &= input == 0 ? plan.dense[input] : plan.constant[input];
   }
@@ -247,7 +283,7 @@ void Map(CUDAContext& context, const Functor& functor, Span<Out> y, Span<const I
     for (input = 0; input < Kernel::kInputs; ++input) {
       if (part.axes[0].strides[input] != 0) bits |= reinterpret_cast<uintptr_t>(kernel.x[input]);
     }
-    kernel.plan = PlanMap<Kernel::kInputs>(part, Kernel::kPacket, bits % kGranule == 0);
+    kernel.plan = PlanMap<Kernel::kInputs>(part, Kernel::kPacket, bits % kGranule == 0, Kernel::kMayBeDense);
     Launch(context, RunMapKernel<Kernel>, {CeilDiv(kernel.plan.count, Kernel::kPerBlock)}, kernel);
   };
   BroadcastLayout(y.dims, {x.dims...}).ForEachPart(int64_t{1} << 30, launch);

@@ -11,7 +11,6 @@ struct Grid {
   int shared_bytes = 0;
   int threads = kThreads;
   int cluster = 1;
-  bool resident = false;  // blocks wait for each other, so all must run at once
 };
 
 // On a cache line: copies to shared memory that is offset against its source take twice the requests.
@@ -20,19 +19,20 @@ __device__ inline char* DynamicShared() {
   return dynamic_shared;
 }
 
-// Lets the next kernel's blocks take free places, once all of this one's have said so.
-__device__ inline void AdmitNextKernel() {
+// A kernel may start while the one before it still runs. It must call this before it touches global memory,
+// and what it does until then costs no time. The next kernel is admitted only now: if kernels could run
+// further ahead, their blocks would crowd into whichever multiprocessors came free first.
+__device__ inline void AwaitPreviousKernel() {
 #if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 
-// A kernel may start while the one before it still runs. It must call this before it touches global memory.
-__device__ inline void AwaitPreviousKernel(bool admits_next = true) {
-#if __CUDA_ARCH__ >= 900
-  if (admits_next) AdmitNextKernel();
-  cudaGridDependencySynchronize();
-#endif
+// Whether all blocks start at once. Latency counts then, so they prefetch before they wait.
+__device__ inline bool IsSmallGrid() {
+  constexpr int kSmallGridBlocks = 512;
+  return gridDim.x <= kSmallGridBlocks;
 }
 
 template <class... Parameters, class... Args>
@@ -46,9 +46,7 @@ void Launch(CUDAContext& context, void (*kernel)(Parameters...), const Grid& gri
   }
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
-  if (grid.resident) {
-    attributes[count++] = {.id = cudaLaunchAttributeCooperative, .val = {.cooperative = 1}};
-  } else if (context.traits().hopper) {
+  if (context.traits().hopper) {
     attributes[count++] = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                            .val = {.programmaticStreamSerializationAllowed = 1}};
   }

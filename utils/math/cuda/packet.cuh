@@ -18,6 +18,22 @@ inline constexpr int kPerGranule = kGranule / sizeof(T);
 template <class T, int kCount>
 struct alignas(std::min<size_t>(sizeof(T) * kCount, kGranule)) Packet {
   T values[kCount];
+
+  __device__ Wide<T> operator[](int index) const { return values[index]; }
+};
+
+// Half types stay in pairs, or the compiler spends its time taking registers apart and joining them again.
+template <class T, int kCount>
+  requires(kIsHalf<T> && kCount > 1)
+struct alignas(sizeof(T) * kCount) Packet<T, kCount> {
+  uint32_t pairs[kCount / 2];
+
+  __device__ float operator[](int index) const {
+    const uint32_t pair = pairs[index / 2];
+    if constexpr (std::is_same_v<T, BFloat16>)
+      return __uint_as_float(index % 2 == 0 ? pair << 16 : pair & 0xffff0000);
+    return __half2float(__ushort_as_half(index % 2 == 0 ? pair : pair >> 16));
+  }
 };
 
 // An unsigned type of that many bytes, for kernels that only move elements.
@@ -55,14 +71,44 @@ __device__ inline void StorePacket(const Packet<T, kCount>& packet, T* to) {
   constexpr int kBytes = alignof(Packet<T, kCount>);
   Packet<Bits<kBytes>, sizeof(T) * kCount / kBytes> words;
   memcpy(&words, &packet, sizeof(packet));
-  *reinterpret_cast<decltype(words)*>(to) = words;
+  if constexpr (sizeof(words) == kGranule) {
+    // Left to itself, the compiler now and then stores the words one by one.
+    const uint4 all = words.values[0];
+    asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(all.x), "r"(all.y), "r"(all.z), "r"(all.w)
+                 : "memory");
+  } else {
+    *reinterpret_cast<decltype(words)*>(to) = words;
+  }
+}
+
+// Reads the granules that the packet touches, and shifts it out of them.
+template <int kCount, class T>
+__device__ inline Packet<T, kCount> LoadUnalignedPacket(const T* from) {
+  constexpr int kWords = sizeof(T) * kCount / sizeof(uint32_t);
+  const int shift = reinterpret_cast<uintptr_t>(from) % kGranule;
+  const auto* granules = reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(from) - shift);
+  const auto most = LoadPacket<kWords>(granules);
+  const auto rest = LoadPacket<4>(granules + (shift == 0 ? 0 : kWords));
+  uint32_t words[kWords + 4];
+#pragma unroll
+  for (int i = 0; i < kWords + 4; ++i) words[i] = i < kWords ? most[i] : rest[i - kWords];
+#pragma unroll
+  for (int i = 0; i < kWords + 2; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < kWords + 1; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
+#pragma unroll
+  for (int i = 0; i < kWords && sizeof(T) == 2; ++i)
+    words[i] = __funnelshift_r(words[i], words[i + 1], 8 * shift);
+  Packet<T, kCount> packet;
+  memcpy(&packet, words, sizeof(packet));
+  return packet;
 }
 
 template <class T, int kCount>
 __device__ inline std::array<Wide<T>, kCount> Widen(const Packet<T, kCount>& packet) {
   std::array<Wide<T>, kCount> wide;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) wide[i] = packet.values[i];
+  for (int i = 0; i < kCount; ++i) wide[i] = packet[i];
   return wide;
 }
 
@@ -72,45 +118,79 @@ __device__ inline std::array<Wide<T>, kCount> LoadWide(const T* from) {
 }
 
 template <class T, size_t kCount>
-__device__ inline void StoreNarrow(const std::array<Wide<T>, kCount>& wide, T* to) {
+__device__ inline Packet<T, kCount> Narrow(const std::array<Wide<T>, kCount>& wide) {
   Packet<T, kCount> packet;
   if constexpr (kIsHalf<T>) {
     // The instruction that converts a pair runs several times as often as the one that converts one value.
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
       const float2 pair = {wide[i], wide[kCount > 1 ? i + 1 : i]};
+      uint32_t bits;
       if constexpr (std::is_same_v<T, Half>) {
         const __half2 narrow = __float22half2_rn(pair);
-        memcpy(&packet.values[i].x, &narrow, kCount > 1 ? 4 : 2);
+        bits = reinterpret_cast<const uint32_t&>(narrow);
       } else {
         const __nv_bfloat162 narrow = __float22bfloat162_rn(pair);
-        memcpy(&packet.values[i].x, &narrow, kCount > 1 ? 4 : 2);
+        bits = reinterpret_cast<const uint32_t&>(narrow);
+      }
+      if constexpr (kCount > 1) {
+        packet.pairs[i / 2] = bits;
+      } else {
+        packet.values[0].x = bits;
       }
     }
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) packet.values[i] = wide[i];
   }
-  StorePacket(packet, to);
+  return packet;
 }
 
-// One of a program's column parameters, at kPlaces places `step` apart with kCount columns each. All the
-// loads stand in one branch, so they go out together.
-template <class T, int kCount, int kPlaces, class Program>
-__device__ inline auto LoadColumnParameter(const Program& program, int index, int64_t column, int step = 0) {
-  std::array<std::array<typename Program::Acc, kCount>, kPlaces> values;
-  if (const auto& parameter = program.column_parameters[index]) {
-    parameter.template LoadAs<T>([&](const auto* from) {
+template <class T, size_t kCount>
+__device__ inline void StoreNarrow(const std::array<Wide<T>, kCount>& wide, T* to) {
+  StorePacket(Narrow<T>(wide), to);
+}
+
+// A program's column parameters, once it is known that they are stored as Stored.
+template <class Program, class Stored>
+class ColumnParameters {
+ public:
+  __device__ explicit ColumnParameters(const Program& program) : program_(program) {}
+
+  // Puts those of kCount columns after the inputs in `values`.
+  template <bool kAligned = true, size_t kCount, class Column>
+  __device__ void Load(Column column, std::array<typename Program::Values, kCount>& values) const {
+    if constexpr (Program::kColumnParameters > 0) {
 #pragma unroll
-      for (int place = 0; place < kPlaces; ++place)
-        values[place] = LoadWide<kCount>(from + column + place * step);
-    });
-  } else {
+      for (int index = 0; index < Program::kColumnParameters; ++index) {
+        const auto* stored = static_cast<const Stored*>(program_.column_parameters[index].data().pointer);
+        std::array<Wide<Stored>, kCount> absent;
+        absent.fill(Program::AbsentParameter(index));
+        Packet<Stored, kCount> packet = Narrow<Stored>(absent);
+        if constexpr (kAligned) {
+          if (stored != nullptr) packet = LoadPacket<kCount>(stored + column);
+        } else {
+          if (stored != nullptr) packet = LoadUnalignedPacket<kCount>(stored + column);
+        }
 #pragma unroll
-    for (int i = 0; i < kPlaces * kCount; ++i)
-      values[i / kCount][i % kCount] = Program::AbsentParameter(index);
+        for (int i = 0; i < kCount; ++i) values[i][Program::kInputs + index] = packet[i];
+      }
+    }
   }
-  return values;
+
+ private:
+  const Program& program_;
+};
+
+// Calls `body` with the ColumnParameters that go with data of type T. One branch around all loads lets them
+// go out together.
+template <class T, class Program, class Body>
+__device__ inline auto WithColumnParameters(const Program& program, const Body& body) {
+  if constexpr (Program::kColumnParameters > 0 && kIsHalf<T>) {
+    if (program.column_parameters[0].data().dtype == kTypeOf<T>)
+      return body(ColumnParameters<Program, T>(program));
+  }
+  return body(ColumnParameters<Program, typename Program::Acc>(program));
 }
 
 }  // namespace doppio::math

@@ -4,14 +4,22 @@
 #include <numeric>
 
 #include "doppio/utils/math/cuda/hardware.h"
+#include "doppio/utils/math/cuda/tuning.h"
 
 namespace doppio::math {
 namespace {
 
 using Role = SliceLayout::Role;
+using Box = SmallVector<Tiling::BoxAxis, 6>;
 
 int FloorPowerOfTwo(int64_t value) {
   return static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(value, 1)));
+}
+
+int64_t Volume(const Box& box) {
+  int64_t volume = 1;
+  for (const Tiling::BoxAxis& axis : box) volume *= axis.extent;
+  return volume;
 }
 
 class PiecePlanner {
@@ -24,7 +32,7 @@ class PiecePlanner {
         word_(static_cast<int>(SizeOf(WideType(program.dtype)))),
         element_bytes_(SizeOf(program.dtype) * program.inputs) {}
 
-  GpuSlicePlan Plan() const {
+  StagedPlan Plan() const {
     const int64_t size = SizeOf(program_.dtype);
     int64_t capacity = shape_.bytes / element_bytes_;
     if (program_.column_sums > 0) {
@@ -33,8 +41,8 @@ class PiecePlanner {
                           shape_.bytes / (element_bytes_ + sum_bytes));
     }
     const int64_t cell_bytes = int64_t{word_} * (program_.cell_words + program_.state_words);
-    GpuSlicePlan plan;
-    plan.threads = shape_.threads;
+    StagedPlan plan;
+    plan.threads = shape_.threads + shape_.spare_threads;
     plan.tiling = Tiling(layout_, {.capacity = capacity,
                                    .cell_cost = CeilDiv(cell_bytes, element_bytes_),
                                    .min_run = shape_.run_bytes / size,
@@ -44,17 +52,16 @@ class PiecePlanner {
     plan.max_cells = piece.cells();
     plan.folds = layout_.channels > 1;
     plan.piece_channels = FixedDivisor<int>(piece.channels);
+    plan.slices = layout_.slices;
     plan.columns = layout_.slice_size;
     PlanStaging(piece, plan);
     PlanWalk(piece, plan);
-    plan.carries = !plan.folds &&
-                   plan.max_cells <= plan.walk.teams.divisor() * (plan.access == Access::kQuadAcross ? 4 : 1);
     LayOutSharedMemory(piece, plan);
     return plan;
   }
 
  private:
-  void PlanStaging(const Piece& piece, GpuSlicePlan& plan) const {
+  void PlanStaging(const Piece& piece, StagedPlan& plan) const {
     // Runs must agree with the tensor within a sector, and are faster if they do within a line, which pads
     // them more.
     const int64_t run_bytes = piece.run * SizeOf(program_.dtype);
@@ -76,13 +83,20 @@ class PiecePlanner {
               ? granules
               : static_cast<int>(std::min<int64_t>(RoundUp(EvenPiece(granules, most_lanes), 8), most_lanes));
       staging.lanes = FixedDivisor<int>(lanes);
-      staging.rows_at_once = FixedDivisor<int>(plan.threads / lanes / period * period);
+      staging.sweep = FixedDivisor<int>(plan.threads / lanes / period * period);
+      staging.tensor_pitch = plan.tiling.pitch();
+      staging.buffer_step = staging.sweep.divisor() * staging.pitch;
+      staging.tensor_step = staging.sweep.divisor() * staging.tensor_pitch;
+    } else {
+      staging.lanes = FixedDivisor<int>(plan.threads);
+      staging.sweep = FixedDivisor<int>(plan.threads * step_);
+      staging.tensor_step = staging.buffer_step = staging.sweep.divisor();
     }
     const int elements = (piece.rows - 1) * staging.pitch + granules * step_ + unit;
     plan.buffer_bytes = RoundUp(CeilDiv(elements, step_) * kGranule, kLine);
   }
 
-  Access ChooseAccess(const Piece& piece, const SmallVector<Tiling::BoxAxis, 6>& box) const {
+  Access ChooseAccess(const Piece& piece, const Box& box) const {
     if (!HasFastKernels(program_.dtype) || box.empty()) return Access::kElement;
     if (box[0].role == Role::kReduced) {
       return layout_.axes[0].size % 4 == 0 && box[0].extent % 4 == 0 ? Access::kQuadAlong : Access::kElement;
@@ -100,80 +114,114 @@ class PiecePlanner {
                                                                            : Access::kElement;
   }
 
-  void PlanWalk(const Piece& piece, GpuSlicePlan& plan) const {
-    CellWalk& walk = plan.walk;
-    const SmallVector<Tiling::BoxAxis, 6> box = plan.tiling.Box(layout_, piece, plan.staging.pitch);
+  void PlanWalk(const Piece& piece, StagedPlan& plan) const {
+    const Box box = plan.tiling.Box(layout_, piece, plan.staging.pitch);
     plan.access = ChooseAccess(piece, box);
-    SmallVector<Tiling::BoxAxis, 6> reduced;
+    Box reduced;
     for (const Tiling::BoxAxis& axis : box) {
       if (axis.role == Role::kReduced) {
         reduced.push_back(axis);
       } else {
-        walk.cell_offsets.Push(axis.extent, {axis.stride});
+        plan.walk.cell_offsets.Push(axis.extent, {axis.stride});
       }
     }
     // From here on reduced[0] is the innermost axis, counted in accesses, even if that takes one of size 1.
     if (box.empty() || box[0].role != Role::kReduced)
       reduced.insert(reduced.begin(), {1, 1, Role::kReduced, false});
-    const int along_access = plan.access == Access::kQuadAlong ? 4 : 1;
-    reduced[0].extent /= along_access;
-    reduced[0].stride = along_access;
+    reduced[0].stride = plan.access == Access::kQuadAlong ? 4 : 1;
+    reduced[0].extent /= reduced[0].stride;
+    PlanTeams(reduced, plan);
+    PlanItems(reduced, plan);
+  }
 
+  void PlanTeams(const Box& reduced, StagedPlan& plan) const {
+    CellWalk& walk = plan.walk;
     const int64_t along = reduced[0].extent;
-    int64_t across = 1;
-    size_t longest = 0;
-    for (size_t axis = 1; axis < reduced.size(); ++axis) {
-      across *= reduced[axis].extent;
-      if (longest == 0 || reduced[axis].extent >= reduced[longest].extent) longest = axis;
-    }
+    const int64_t accesses = Volume(reduced);
     const int units = plan.max_cells / (plan.access == Access::kQuadAcross ? 4 : 1);
-    int spare = std::max(plan.threads / units, 1);
-    if (along * across <= 8 * kWarp && along > 1)
-      spare = std::min(spare, kWarp);  // saves a round through memory
+    int spare = std::max(shape_.threads / units, 1);
+    if (accesses <= tuning::kMostAccessesOfOneWarp && along > 1) spare = std::min(spare, kWarp);
     // Cells a power of two apart fall on the same banks, unless enough lanes share each.
-    const int64_t colliding = std::min<int64_t>(
-        along & -along, std::min<int64_t>(128 / (along_access * SizeOf(program_.dtype)), kWarp));
-    int lanes = FloorPowerOfTwo(std::max(std::min<int64_t>(spare, along), colliding / 2));
-    if (across * kWarp >= 2 * lanes && lanes > kWarp && along < 8 * lanes) lanes = kWarp;
+    const int64_t access_bytes = reduced[0].stride * SizeOf(program_.dtype);
+    const int64_t colliding = std::min(along & -along, kLine / access_bytes);
+    walk.owns_slices = program_.writes == Writes::kNothing && plan.tiling.chunks() == 1 && spare == 1 &&
+                       std::ranges::count_if(reduced, [](const auto& axis) { return axis.extent > 1; }) <= 1;
+    if (walk.owns_slices) {
+      walk.swizzle_shift = std::countr_zero<uint64_t>(std::min<int64_t>(kLine / access_bytes, kWarp) /
+                                                      std::min<int64_t>(colliding, kWarp));
+      walk.swizzle_mask = static_cast<int>(colliding) - 1;
+      return;
+    }
+    const int lanes =
+        std::min(FloorPowerOfTwo(std::max(std::min<int64_t>(spare, along), colliding / 2)), kWarp);
     walk.lane_bits = std::countr_zero<unsigned>(lanes);
-    walk.crews = static_cast<int>(std::clamp<int64_t>(spare / lanes, 1, across));
-    walk.teams = FixedDivisor<int>(std::min(plan.threads / (lanes * walk.crews), units));
-    walk.lanes_go_inner = longest == 0 || along / lanes >= reduced[longest].extent / walk.crews;
-    walk.inner_step = walk.lanes_go_inner ? lanes : walk.crews;
-    walk.outer_step = walk.lanes_go_inner ? walk.crews : lanes;
+    walk.crews = static_cast<int>(std::clamp<int64_t>(spare / lanes, 1, accesses / lanes));
+    const int teams = std::min(shape_.threads / (lanes * walk.crews), units);
+    walk.teams = FixedDivisor<int>(teams);
 
     // A warp merges its lanes or, if each of its teams has one and it holds whole crews, those.
-    const int teams = walk.teams.divisor();
     const bool merges_crews =
         lanes == 1 && walk.crews > 1 && teams < kWarp && std::has_single_bit<unsigned>(teams);
-    walk.shuffles = merges_crews ? kWarp - teams : std::min(lanes, kWarp) - 1;
-    walk.shares = merges_crews ? CeilDiv(walk.crews * teams, kWarp) : walk.crews * CeilDiv(lanes, kWarp);
+    walk.shuffles = merges_crews ? kWarp - teams : lanes - 1;
+    walk.shares = merges_crews ? CeilDiv(walk.crews * teams, kWarp) : walk.crews;
+    const int64_t written_at_once =
+        (plan.access == Access::kQuadAcross ? 4 * teams * SizeOf(program_.dtype) : lanes * access_bytes);
+    walk.writes_directly = plan.access != Access::kElement && written_at_once >= 2 * kSector;
+  }
 
-    for (size_t axis = 0; axis < reduced.size(); ++axis) {
-      const bool inner = axis == (walk.lanes_go_inner ? 0 : longest);
-      if (reduced[axis].is_split) {
-        walk.split = inner ? CellWalk::Split::kInner : CellWalk::Split::kOuter;
-        walk.split_shift = axis == 0 ? std::countr_zero<unsigned>(along_access) : 0;
-        walk.outer_per_depth = walk.outer.count();
-      }
-      if (inner) {
-        walk.inner_count = static_cast<int>(reduced[axis].extent);
-        walk.inner_stride = std::max(static_cast<int>(reduced[axis].stride), 1);
+  void PlanItems(const Box& reduced, StagedPlan& plan) const {
+    CellWalk& walk = plan.walk;
+    const auto [stepped, step] = ChooseSteps(reduced, plan);
+    for (size_t index = 0; index < reduced.size(); ++index) {
+      const auto [extent, stride, role, is_split] = reduced[index];
+      const bool counts_runs = is_split && plan.staging.pitch != 0;
+      const int64_t items = index == stepped ? step : extent;
+      if (is_split) {
+        walk.steps_along_split = index == stepped;
+        walk.split_shift = index == 0 ? std::countr_zero<uint64_t>(stride) : 0;
+        walk.split_items = static_cast<int>(items);
       } else {
-        walk.outer.Push(reduced[axis].extent, {reduced[axis].stride});
+        walk.items_inside_split *= static_cast<int>(items);
       }
+      if (index == stepped) {
+        walk.extent = static_cast<int>(extent);
+        walk.step = static_cast<int>(step);
+        walk.buffer_step = static_cast<int>(step * stride);
+        walk.output_step = step * (counts_runs ? plan.staging.tensor_pitch : stride);
+      }
+      walk.items.Push(items, {stride, index == stepped, counts_runs});
     }
   }
 
-  void LayOutSharedMemory(const Piece& piece, GpuSlicePlan& plan) const {
-    plan.other_buffers_at = (shape_.buffers - 1) * program_.inputs * plan.buffer_bytes;
-    int end = shape_.buffers * program_.inputs * plan.buffer_bytes;
+  // The axis, and the step along it, that give the busiest member of a team the least to do.
+  static std::pair<size_t, int64_t> ChooseSteps(const Box& reduced, const StagedPlan& plan) {
+    const int64_t item_cost = plan.access == Access::kElement ? tuning::kItemCost : tuning::kItemCost / 3;
+    const int64_t lanes = int64_t{1} << plan.walk.lane_bits;
+    const int64_t members = lanes * plan.walk.crews;
+    std::pair<size_t, int64_t> best;
+    int64_t least = INT64_MAX;
+    for (size_t axis = 0; axis < reduced.size(); ++axis) {
+      const int64_t extent = reduced[axis].extent;
+      const int64_t others = Volume(reduced) / extent;
+      const int64_t unit = axis == 0 ? lanes : 1;  // lanes stay neighbours
+      for (int rounds = 1; rounds <= 4; ++rounds) {
+        const int64_t step = std::min(std::max(rounds * members / others / unit * unit, unit), extent);
+        const int64_t cost = CeilDiv(others * step, members) * (item_cost + CeilDiv(extent, step));
+        if (cost < least) {
+          least = cost;
+          best = {axis, step};
+        }
+      }
+    }
+    return best;
+  }
+
+  void LayOutSharedMemory(const Piece& piece, StagedPlan& plan) const {
+    int end = program_.inputs * plan.buffer_bytes;
     const auto place = [&](int words) { return std::exchange(end, end + RoundUp(words * word_, kGranule)); };
     plan.cells_at = place(plan.max_cells * program_.cell_words);
     plan.states_at = place(plan.max_cells * plan.walk.shares * program_.state_words);
     plan.totals_at = plan.folds ? place(plan.max_slices * program_.state_words) : plan.states_at;
-    plan.results_at =
-        plan.tiling.chunks() > 1 ? place(plan.max_slices * program_.state_words) : plan.totals_at;
     if (program_.column_sums > 0) {
       const int columns = piece.run / piece.slices;
       plan.column_accesses = FixedDivisor<int>(columns / (plan.access == Access::kElement ? 1 : 4));
@@ -197,7 +245,7 @@ class PiecePlanner {
 
 }  // namespace
 
-GpuSlicePlan PlanPieces(const SliceLayout& layout, const ProgramTraits& program, const PieceShape& shape) {
+StagedPlan PlanPieces(const SliceLayout& layout, const ProgramTraits& program, const PieceShape& shape) {
   return PiecePlanner(layout, program, shape).Plan();
 }
 

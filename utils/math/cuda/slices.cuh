@@ -12,23 +12,43 @@ inline GpuSlicePlan PlanSlices(const CUDAContext& context, const SliceLayout& la
 }
 
 template <class T, class Program>
-void RunPlanned(CUDAContext& context, const GpuSlicePlan& plan, const Program& program,
-                const SliceStreams<Program>& streams) {
-  Grid grid = {.blocks = plan.blocks,
-               .shared_bytes = plan.shared_bytes,
-               .threads = plan.threads,
-               .cluster = plan.sharing == Sharing::kCluster ? plan.parts.divisor() : 1,
-               .resident = plan.sharing == Sharing::kResident};
+void RunRows(CUDAContext& context, const RowPlan& plan, const Program& program,
+             const SliceStreams<Program>& streams) {
+  auto kernel = RowKernel<Program, T, false>;
+  if constexpr (TraitsOf<Program, T>().takes_rows) {
+    if (plan.is_ragged) kernel = RowKernel<Program, T, true>;
+  }
+  Launch(context, kernel, {plan.blocks, plan.shared_bytes, plan.teams * plan.lanes}, plan, program, streams);
+}
+
+template <class T, class Program>
+void RunStaged(CUDAContext& context, const StagedPlan& plan, const Program& program,
+               const SliceStreams<Program>& streams) {
   auto kernel = SliceKernel<Program, T, Access::kElement>;
   if constexpr (HasFastKernels(kTypeOf<T>)) {
-    if (plan.access == Access::kRows)
-      return Launch(context, RowKernel<Program, T>, grid, plan.rows, program, streams);
     if (plan.access == Access::kQuadAlong) kernel = SliceKernel<Program, T, Access::kQuadAlong>;
     if constexpr (!TraitsOf<Program, T>().takes_rows) {
       if (plan.access == Access::kQuadAcross) kernel = SliceKernel<Program, T, Access::kQuadAcross>;
     }
   }
-  Launch(context, kernel, grid, plan, program, streams, context.exchange());
+  const Grid grid = {.blocks = int64_t{plan.parts} * plan.tiles_at_once,
+                     .shared_bytes = plan.shared_bytes,
+                     .threads = plan.threads,
+                     .cluster = plan.sharing == Sharing::kCluster ? plan.parts : 1};
+  auto* partials = static_cast<typename Program::State*>(context.exchange());
+  Launch(context, kernel, grid, program, streams, partials, plan);
+  if (plan.sharing == Sharing::kPartials && plan.reduces) {
+    MergePartials(context, program, partials, static_cast<int>(plan.slices), plan.parts);
+  }
+}
+
+template <class T, class Program>
+void RunPlanned(CUDAContext& context, const GpuSlicePlan& plan, const Program& program,
+                const SliceStreams<Program>& streams) {
+  if constexpr (HasFastKernels(kTypeOf<T>)) {
+    if (plan.rows) RunRows<T>(context, *plan.rows, program, streams);
+  }
+  for (const StagedPlan& pass : plan.passes) RunStaged<T>(context, pass, program, streams);
 }
 
 }  // namespace doppio::math

@@ -7,6 +7,7 @@
 
 #include "doppio/utils/indexer.h"
 #include "doppio/utils/math/cuda/launch.cuh"
+#include "doppio/utils/math/cuda/skewed_transpose.h"
 #include "doppio/utils/math/cuda/staging.cuh"
 #include "doppio/utils/math/cuda/tuning.h"
 #include "doppio/utils/math/transpose_tiles.h"
@@ -27,7 +28,6 @@ struct TilePlan {
   Indexer<int, Offset, 4> tiles;  // to x, to y, and along each cut
   std::array<Cut, 2> cuts;
 
-  bool is_small = false;
   int run = 1;  // contiguous in x
   FixedDivisor<int> granules;
   Indexer<int, Offset, 2> runs;  // to x and to the buffer
@@ -77,11 +77,10 @@ __global__ void __launch_bounds__(kThreads) TransposeKernel(const __grid_constan
       if (place < plan.run) body(x + (from + place), start + place);
     }
   };
-  if (plan.is_small) for_each_granule([](const T* from, int /*to*/) { Prefetch(from); });
+  if (IsSmallGrid()) for_each_granule([](const T* from, int /*to*/) { Prefetch(from); });
   AwaitPreviousKernel();
   for_each_granule([&](const T* from, int to) { CopyGranuleAsync(staged(to), from); });
-  CommitGranules();
-  AwaitGranules<0>();
+  AwaitGranules();
 
 #pragma unroll 1
   for (int item = threadIdx.x; item < plan.items.count(); item += kThreads) {
@@ -118,11 +117,16 @@ class Planner {
     ChooseBox(std::clamp<int64_t>(share, tuning::kLeastTransposeBytes, tuning::kMostTransposeBytes) / bytes_);
   }
 
+  // Whether the box's runs in y are whole sectors, or so long that their ends do not matter.
+  bool WritesWell() {
+    const int64_t innermost = axes_[0].size * bytes_;
+    return (innermost >= kLine && innermost % kSector == 0) || RunOf(y_order_).first * bytes_ >= 8 * kLine;
+  }
+
   template <class T, class Offset>
   void Run(CUDAContext& context, const void* x, void* y) {
     TilePlan<Offset> plan;
     PlanTiles(plan);
-    plan.is_small = plan.tiles.count() <= 4 * context.traits().multiprocessors;
     const int shared_bytes = PlanLoads(plan);
     const bool packets = PlanStores(plan);
     Launch(context,
@@ -238,14 +242,15 @@ class Planner {
     for (const BoxAxis& axis : box) volume *= axis.extent;
     const int64_t steps = std::clamp<int64_t>(volume / kThreads, 1, 8);
 
-    // Step along the longest axis that still leaves a warp its contiguous stores.
+    // Step along the outermost long axis that still leaves a warp its contiguous stores.
     BoxAxis* stepped = nullptr;
     int64_t inside = 1;
     int64_t lane_stride = 0;
     for (BoxAxis& axis : box) {
       if (axis.extent == 1) continue;
       const bool harmless = inside * CeilDiv(axis.extent, steps) >= kWarp || inside * axis.extent == volume;
-      if (harmless && (stepped == nullptr || axis.extent >= stepped->extent)) stepped = &axis;
+      if (harmless && (stepped == nullptr || axis.extent >= std::min(stepped->extent, steps)))
+        stepped = &axis;
       if (inside < 8) lane_stride = std::max(lane_stride, axis.staged_stride * bytes_);
       inside *= axis.extent;
     }
@@ -277,6 +282,7 @@ class Planner {
 
 void TransposeTiles(CUDAContext& context, const Permutation& permutation, const void* x, void* y) {
   Planner planner(permutation, context.traits());
+  if (!planner.WritesWell() && TrySkewedTranspose(context, permutation, x, y)) return;
   DispatchBits(permutation.element_bytes, [&]<class T>() {
     if (permutation.elements() < INT32_MAX / 2) return planner.Run<T, int>(context, x, y);
     planner.Run<T, int64_t>(context, x, y);

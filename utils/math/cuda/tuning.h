@@ -10,7 +10,7 @@ namespace doppio::math::tuning {
 inline constexpr int64_t kSmallBytes = 64 << 10;
 inline constexpr int64_t kSmallPieceBytes = 8 << 10;   // at least
 inline constexpr int64_t kSmallWholeBytes = 32 << 10;  // a slice up to about this is not worth sharing
-inline constexpr int kSmallRowLanes = 128;
+inline constexpr int kSmallRowLanes = 64;
 
 inline constexpr int kMostClusterBlocks = 16;
 
@@ -21,26 +21,33 @@ struct Occupancy {
   int run_bytes;
 };
 
-// Each piece has a fixed cost, so they are large; but a block does not compute while it waits for its first.
-inline constexpr Occupancy kReduceWhole = {5, 256, 128};
-inline constexpr Occupancy kReduceStream = {2, 256, 128};
-inline constexpr Occupancy kWriteWhole = {4, 256, 256};
-inline constexpr Occupancy kWriteStream = {4, 256, 256};
+// Each piece has a fixed cost, so they are large; but a block does not compute while it waits for one.
+inline constexpr Occupancy kNarrow = {4, 256, 128};
+inline constexpr Occupancy kMedium = {4, 256, 256};
+inline constexpr Occupancy kWide = {4, 256, 512};
 
-// A norm takes the first of these that holds a slice: in one block, in a cluster, or in half of the GPU.
-inline constexpr std::array<Occupancy, 2> kHoldAlone = {{{4, 256, 128}, {2, 512, 128}}};
-inline constexpr std::array<Occupancy, 4> kHoldInCluster = {
-    {{4, 256, 256}, {4, 256, 128}, {2, 512, 256}, {2, 512, 128}}};
-inline constexpr std::array<Occupancy, 2> kHoldResident = {{{2, 512, 256}, {2, 512, 128}}};
-inline constexpr Occupancy kReadTwice = {2, 256, 256};
+// A norm takes the first of these that holds a slice, in one block or in a cluster. Otherwise it reads twice.
+inline constexpr std::array<Occupancy, 3> kHoldAlone = {{kNarrow, {3, 256, 128}, {2, 384, 128}}};
+inline constexpr std::array<Occupancy, 4> kHoldInCluster = {{kMedium, kNarrow, {2, 384, 256}, {2, 384, 128}}};
+
+// Within a block.
+inline constexpr int kMostAccessesOfOneWarp = 256;  // sharing so short a cell would cost more than it saves
+inline constexpr int kItemCost = 6;                 // in accesses to single elements
+
+// For sharing long slices. Costs count in the time that a chunk takes on a full GPU.
+inline constexpr double kSaturatingWave = 0.5;  // the share of the blocks that still keeps the memory busy
+inline constexpr double kStraggling = 0.07;     // the share of a block's life by which the last one ends late
+inline constexpr double kMergeCost = 0.3;
+inline constexpr double kPartialsCost = 6;  // of a byte, in bytes of input
+
+inline constexpr int kEarlyBytes = 4 << 20;  // what a kernel prefetches while the one before it ends
 
 // Staging gives a thread more elements between merges, so a pure reduction takes the row kernel only for rows
-// this short.
-inline constexpr int kMostGranulesToReduceInRows = 4;
-
-// Merging in two levels costs a round trip through memory, so it must save a thread more loads than this.
-inline constexpr int kMostLoadsOfLastArrival = 12;
-inline constexpr int kMostPollsOfResidents = 1;
+// that fill a warp or two.
+inline constexpr int kLeastGranulesToReduceInRows = 96;
+inline constexpr int kMostGranulesToReduceInRows = 256;
+inline constexpr int kMostRowsPerBlock = 2048;  // with column sums
+inline constexpr int kRoundsAhead = 2;          // that a team with column sums prefetches
 
 inline constexpr int64_t kLeastTransposeBytes = 4 << 10;  // in a block's box
 inline constexpr int64_t kMostTransposeBytes = 16 << 10;
