@@ -48,6 +48,19 @@ DOPPIO_INLINE T Reciprocal(T x) {
   return 1 / x;
 }
 
+// `otherwise`, unless x is NaN. GCC must not see a select, or it tangles those of several calls.
+template <class T>
+DOPPIO_INLINE T NanOr(T x, T otherwise) {
+#if !defined(__CUDACC__) && __has_builtin(__builtin_assoc_barrier)
+  if constexpr (std::is_floating_point_v<T>) {
+    using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+    const T opaque = __builtin_assoc_barrier(otherwise);
+    return __builtin_bit_cast(T, __builtin_bit_cast(Bits, opaque) | -Bits{std::isnan(x)});
+  }
+#endif
+  return x != x ? x : otherwise;  // NOLINT(misc-redundant-expression)
+}
+
 // A NaN on either side wins.
 template <class T>
 DOPPIO_INLINE T Max(T a, T b) {
@@ -58,8 +71,7 @@ DOPPIO_INLINE T Max(T a, T b) {
     return result;
   }
 #endif
-  const T larger = a > b ? a : b;
-  return a != a ? a : larger;  // NOLINT(misc-redundant-expression)
+  return NanOr(a, a > b ? a : b);
 }
 
 template <class T>
@@ -71,8 +83,7 @@ DOPPIO_INLINE T Min(T a, T b) {
     return result;
   }
 #endif
-  const T smaller = a < b ? a : b;
-  return a != a ? a : smaller;  // NOLINT(misc-redundant-expression)
+  return NanOr(a, a < b ? a : b);
 }
 
 template <class T>
