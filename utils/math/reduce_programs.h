@@ -1,4 +1,5 @@
-// The slice programs that only reduce.
+// The slice programs that only reduce. Each lists the `results` that Store writes, so that an engine can
+// point them at a buffer.
 #pragma once
 
 #include "doppio/utils/math/slice_program.h"
@@ -10,6 +11,8 @@ template <class Acc, int kPower>
 struct SumProgram : SliceProgram<Acc, 1> {
   Vector<Acc> result;
   Acc scale = 1;
+
+  auto results() { return std::array{&result}; }
 
   DOPPIO_INLINE std::array<Acc, 1> Term(std::array<Acc, 0> /*cell*/, Acc /*pivot*/,
                                         std::array<Acc, 1> x) const {
@@ -30,6 +33,8 @@ struct ExtremumProgram : SliceProgram<Acc, 1> {
 
   Vector<Acc> result;
 
+  auto results() { return std::array{&result}; }
+
   DOPPIO_INLINE State Term(std::array<Acc, 0> /*cell*/, Acc /*pivot*/, State x) const { return x; }
   DOPPIO_INLINE static Acc Combine(Acc a, Acc b) { return kLargest ? Max(a, b) : Min(a, b); }
   DOPPIO_INLINE static State Empty() { return {kIdentity}; }
@@ -43,6 +48,8 @@ struct TwoSumsProgram : SliceProgram<Acc, 2, kInputs> {
   Vector<Acc> first;
   Vector<Acc> second;
   Acc scale = 1;
+
+  auto results() { return std::array{&first, &second}; }
 
   DOPPIO_INLINE std::array<Acc, 2> Term(std::array<Acc, 0> /*cell*/, Acc /*pivot*/,
                                         std::array<Acc, kInputs> x) const {
@@ -94,6 +101,8 @@ template <class Acc>
 struct MomentsProgram : MomentsReducer<Acc> {
   Vector<Acc> mean;
   Vector<Acc> variance;
+
+  auto results() { return std::array{&mean, &variance}; }
 
   DOPPIO_INLINE void Store(int64_t slice, const std::array<Acc, 3>& state) const {
     mean.Set(slice, this->Mean(state));
