@@ -13,6 +13,8 @@ struct ReversedRow {
   FixedDivisor<int64_t> batch;
   IndexFault* fault;
 
+  int64_t period() const { return batch.divisor(); }
+
   DOPPIO_INLINE int64_t operator()(int64_t row) const {
     const auto [step, sequence] = batch.DivMod(row);
     const int64_t length = lengths[sequence];

@@ -4,7 +4,8 @@
 //   ForEach(context, count, f)      calls f(i) for every i below count, in any order
 //   Map(context, f, y, x...)        y = f(x...), with the x broadcast to y's dims; y may be an x of its dims
 //   GatherRows(context, rows, row_bytes, f, x, y)
-//                                   row r of y is row f(r) of x, or stays unspecified if f(r) is negative
+//                                   row r of y is row f(r) of x, or stays unspecified if f(r) is negative;
+//                                   if f has a period(), it permutes rows that are multiples of that apart
 //
 // GatherRows' functor may have Prefetch(r), which asks early for what f(r) reads. If it does, x has `rows`
 // rows too.
