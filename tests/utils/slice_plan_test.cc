@@ -130,16 +130,34 @@ TEST(CpuSlicePlan, TestShapesReachEveryLoop) {
   const CPUContext context(3);
   std::set<PieceLoops::Lanes> lanes;
   std::set<bool> shares_tiles;
+  std::set<bool> deep;
   for (const ReductionShape& shape : kReductionShapes) {
     const CpuSlicePlan plan =
         PlanSlices(context, SliceLayout::OfReduction(shape.dims, shape.kept()), kMoments);
     PieceLoops loops;
-    loops.Update(plan, plan.tiling.Largest(), plan.tiling.pitch());
+    loops.Update(plan, plan.tiling.Largest());
     lanes.insert(loops.lanes);
     shares_tiles.insert(plan.parts > 1);
+    deep.insert(plan.deep);
   }
   EXPECT_EQ(lanes.size(), 3);
   EXPECT_EQ(shares_tiles.size(), 2);
+  EXPECT_EQ(deep.size(), 2);
+}
+
+TEST(CpuSlicePlan, PiecesFitTheTables) {
+  SeedRandom(3);
+  const CPUContext context(3);
+  for (int draw = 0; draw < 2000; ++draw) {
+    const CpuSlicePlan plan =
+        PlanSlices(context, RandomLayout(100'000'000), draw % 2 == 0 ? kMoments : kNorm);
+    const Piece piece = plan.tiling.Largest();
+    ASSERT_LE(piece.cells(), CpuSlicePlan::kMaxCells) << "draw " << draw;
+    ASSERT_TRUE(plan.deep || piece.rows * piece.run <= CpuSlicePlan::kCapacity) << "draw " << draw;
+    PieceLoops loops;
+    loops.Update(plan, piece);
+    ASSERT_LE(loops.width * loops.fold, PieceLoops::kMaxWidth) << "draw " << draw;
+  }
 }
 
 TEST(Tiling, PiecesCoverEveryElementOnce) {

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "doppio/utils/cpu_context.h"
+#include "doppio/utils/math/cpu/copy_rows.h"
 #include "doppio/utils/math/cpu/map.h"
 #include "doppio/utils/span.h"
 
@@ -22,17 +24,13 @@ void ForEach(CPUContext& context, int64_t count, const Functor& functor) {
 template <class Functor>
 void GatherRows(CPUContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row,
                 const void* x, void* y) {
-  if (row_bytes == 0) return;
-  context.ParallelFor(rows, CeilDiv(row_bytes, 4), [&](int64_t begin, int64_t end) {
-    constexpr int64_t kBatch = 256;
-    int64_t sources[kBatch];
-    for (int64_t first = begin; first < end; first += kBatch) {
-      const int64_t count = std::min(kBatch, end - first);
-      for (int64_t i = 0; i < count; ++i) sources[i] = source_row(first + i);
-      CopyListedRows({sources, sources + count}, row_bytes, x, static_cast<char*>(y) + first * row_bytes,
-                     rows * row_bytes);
-    }
-  });
+  const auto list = [&source_row](int64_t first, int64_t count, int64_t* sources) {
+    const Functor functor = source_row;
+    for (int64_t i = 0; i < count; ++i) sources[i] = functor(first + i);
+  };
+  int64_t period = 0;
+  if constexpr (requires { source_row.period(); }) period = source_row.period();
+  CopyRows(context, {rows, row_bytes, period, list, static_cast<const char*>(x), static_cast<char*>(y)});
 }
 
 // A functor's loop, once for each instruction set. `flatten` inlines the functor into each.
@@ -44,6 +42,17 @@ struct MapLoops {
     const int64_t count = block.count;
     Out* y = static_cast<Out*>(block.y);
     const void* const x[] = {block.x[kIndex]...};
+    if constexpr (sizeof...(Ins) > 1) {
+      if (const int64_t run = block.run; run > 1) {
+        for (int64_t start = 0, index = 0; start < count; start += run, ++index) {
+          const std::tuple shared{static_cast<const Ins*>(x[kIndex])[index]...};
+#pragma omp simd
+          for (int64_t i = start; i < start + run; ++i)
+            y[i] = functor((kIndex == 0 ? static_cast<const Ins*>(x[0])[i] : std::get<kIndex>(shared))...);
+        }
+        return;
+      }
+    }
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) y[i] = functor(static_cast<const Ins*>(x[kIndex])[i]...);
   }

@@ -1,48 +1,53 @@
-// Prefetches a later piece a little at a time while this one is written, so that reads and writes overlap.
 #pragma once
 
-#include "doppio/utils/math/cpu/simd.h"
-#include "doppio/utils/math/tiling.h"
+#include "doppio/utils/dims.h"
+#include "doppio/utils/types.h"
 
 namespace doppio::math {
 
-template <size_t kInputs>
+// Prefetches later work a little at a time, so that memory is busy while this work computes and writes. It
+// goes along several rows at once: the hardware then runs ahead on each, and one core reads a third faster.
 class Lookahead {
  public:
-  void Aim(const std::array<const void*, kInputs>& inputs, int64_t element_bytes, const Piece& piece,
-           int64_t pitch) {
-    inputs_ = inputs;
-    element_bytes_ = element_bytes;
-    next_ = piece.offset * element_bytes;
-    run_ = piece.run * element_bytes;
-    run_end_ = next_ + run_;
-    pitch_ = pitch * element_bytes;
-    rows_ = piece.rows;
-    due_ = 0;
-  }
+  // All in elements.
+  struct Rows {
+    int64_t offset = 0;
+    int64_t count = 1;
+    int64_t run = 0;
+    int64_t pitch = 0;
+    const int64_t* list = nullptr;  // if given, row r starts at offset + list[r] * pitch
+  };
 
-  // Call this before writing that many elements.
-  DOPPIO_INLINE void Advance(int elements) {
-    constexpr int kLine = 64;
-    for (due_ += elements * element_bytes_; rows_ > 0 && due_ > 0; due_ -= kLine) {
-      for (const void* input : inputs_) PrefetchBytes(static_cast<const char*>(input) + next_, kLine);
-      next_ += kLine;
-      if (next_ < run_end_) continue;
-      run_end_ += pitch_;
-      next_ = run_end_ - run_;
-      --rows_;
-    }
+  Lookahead(ArrayRef<const void*> inputs, int64_t element_bytes)
+      : inputs_(inputs.begin(), inputs.end()), element_bytes_(element_bytes) {}
+
+  // These rows of every input arrive while `passes` times as many elements are worked on.
+  void Aim(const Rows& rows, int passes = 1);
+
+  // Call this before working on that many elements, a few KB at most.
+  DOPPIO_INLINE void Advance(int64_t elements) {
+    slack_ -= elements;
+    if (slack_ < 0) CatchUp();
   }
 
  private:
-  std::array<const void*, kInputs> inputs_{};
-  int rows_ = 0;  // still to fetch; the rest count bytes
-  int64_t element_bytes_ = 0;
-  int64_t next_ = 0;
-  int64_t run_ = 0;
-  int64_t run_end_ = 0;
-  int64_t pitch_ = 0;
-  int64_t due_ = 0;
+  static constexpr int64_t kIdle = std::numeric_limits<int64_t>::max();
+  static constexpr int kStreams = 4;
+
+  void StartStreams();
+  void CatchUp();
+
+  SmallVector<const void*, 8> inputs_;
+  int64_t element_bytes_;
+  Rows rows_;
+  int64_t next_row_ = 0;
+  int64_t steps_ = 0;      // along a row
+  int64_t step_cost_ = 0;  // in elements
+  int64_t slack_ = kIdle;  // elements until the next step is due
+
+  std::array<int64_t, kStreams> starts_{};  // in bytes
+  int64_t streams_ = 0;
+  int64_t step_ = 0;
 };
 
 }  // namespace doppio::math

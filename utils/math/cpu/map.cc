@@ -4,14 +4,16 @@
 #include <cstring>
 
 #include "doppio/utils/indexer.h"
-#include "doppio/utils/math/cpu/simd.h"
+#include "doppio/utils/math/cpu/lookahead.h"
+#include "doppio/utils/math/cpu/run_writer.h"
 
 namespace doppio::math {
 namespace {
 
 constexpr int kBlock = 1024;
 constexpr int kMaxInputs = 8;
-constexpr int kLeastStreamedRow = 2048;  // in bytes; its partial cache lines do not stream
+constexpr int kLeastSharedRun = 32;  // shorter ones do not fill a loop's vectors
+constexpr int64_t kWindow = 16384;   // elements that are prefetched together
 
 // A block holds the inner axes whole, and `extent` entries of the next.
 class MapBlocks {
@@ -20,6 +22,12 @@ class MapBlocks {
     const auto& axes = layout.axes;
     while (cut_ + 1 < axes.size() && inner_ * axes[cut_].size <= most) inner_ *= axes[cut_++].size;
     extent_ = std::min(axes[cut_].size, most / inner_);
+    const auto& strides_of_run = axes[0].strides;
+    for (size_t input = 0; input < strides_of_run.size(); ++input)
+      dense_in_block_[input] = layout.IsDense(input, cut_ + 1);
+    shares_runs_ = axes[0].size >= kLeastSharedRun && strides_of_run.size() > 1 &&
+                   std::all_of(strides_of_run.begin() + 1, strides_of_run.end(),
+                               [](int64_t stride) { return stride == 0; });
     for (size_t index = cut_, y_stride = inner_; index < axes.size(); y_stride *= axes[index++].size) {
       const int64_t step = index == cut_ ? extent_ : 1;
       Offsets strides{};
@@ -37,31 +45,40 @@ class MapBlocks {
 
   void Run(int64_t begin, int64_t end, MapLoopSet::value_type loop, const void* functor, Data y,
            ArrayRef<ConstData> x) const {
-    alignas(64) uint64_t buffers[kMaxInputs + 1][kBlock];
-    std::array<std::pair<int64_t, int64_t>, kMaxInputs>
-        buffered{};  // the offset and extent that each buffer holds
-    const void* inputs[kMaxInputs];
-    const bool streams = !IsHalf(y.dtype) && layout_.elements() * SizeOf(y.dtype) >= kStreamedBytes &&
-                         std::ranges::count(x, y.pointer, &ConstData::pointer) == 0;
-    for (int64_t block = begin; block < end; ++block) {
-      const Offsets offsets = blocks_(block);
-      const int64_t extent = std::min(extent_, layout_.axes[cut_].size - offsets[kPosition]);
-      for (size_t input = 0; input < x.size(); ++input) {
-        const ConstData from = Advance(x[input], offsets[input]);
-        const bool direct = !IsHalf(from.dtype) && layout_.IsDense(input, cut_ + 1);
-        inputs[input] = direct ? from.pointer : buffers[input];
-        if (!direct && (buffered[input].first != offsets[input] || buffered[input].second < extent)) {
-          Spread(input, from, extent, buffers[input]);
-          buffered[input] = {offsets[input], extent};
-        }
-      }
-      const Data to = Advance(y, offsets[kOutput]);
-      void* results = streams || IsHalf(y.dtype) ? buffers[kMaxInputs] : to.pointer;
-      loop({functor, results, inputs, inner_ * extent});
-      if (IsHalf(y.dtype)) Narrow(static_cast<float*>(results), inner_ * extent, to);
-      if (streams) Stream(results, inner_ * extent * SizeOf(y.dtype), to.pointer);
+    SmallVector<const void*, kMaxInputs> streamed;  // the inputs that are laid out like y
+    for (size_t input = 0; input < x.size(); ++input) {
+      if (x[input].dtype == y.dtype && layout_.IsDense(input, layout_.axes.size()))
+        streamed.push_back(x[input].pointer);
     }
-    if (streams) EndStreaming();
+    const int64_t bytes = layout_.elements() * SizeOf(y.dtype);
+    const bool bypasses_caches = BypassesCaches(y.pointer, bytes, streamed);
+    const int64_t first = blocks_(begin)[kOutput];
+    const int64_t span = (end == count() ? layout_.elements() : blocks_(end)[kOutput]) - first;
+    Lookahead ahead(streamed, SizeOf(y.dtype));
+    int64_t window = bytes >= kPrefetchedBytes ? first : layout_.elements();
+
+    DispatchWritten(y.dtype, [&]<class T>() {
+      const int64_t width = SizeOf(y.dtype) / sizeof(T);
+      RunWriter<T> writer(span * width, bypasses_caches);
+      InputBuffers buffers;
+      alignas(64) Wide<T> results[(kBlock * sizeof(uint64_t) + 2 * kCacheLine) / sizeof(Wide<T>)];
+      Wide<T>* const buffered = results + kCacheLine / sizeof(Wide<T>);
+      for (int64_t block = begin; block < end; ++block) {
+        const Offsets offsets = blocks_(block);
+        const int64_t extent = std::min(extent_, layout_.axes[cut_].size - offsets[kPosition]);
+        const int64_t count = inner_ * extent;
+        if (offsets[kOutput] >= window) ahead.Aim({.offset = window += kWindow, .run = kWindow}, 2);
+        ahead.Advance(count);
+        Stage(x, offsets, extent, buffers);
+        T* to = static_cast<T*>(y.pointer) + offsets[kOutput] * width;
+        const bool direct = !kIsHalf<T> && !bypasses_caches;
+        const int64_t run = !shares_runs_ ? 1 : cut_ == 0 ? extent : layout_.axes[0].size;
+        loop({functor, direct ? static_cast<void*>(to) : buffered, buffers.inputs, count, run});
+        ahead.Advance(count);
+        if (!direct) writer.Copy(to, count * width, buffered);
+      }
+    });
+    EndStreaming();
   }
 
  private:
@@ -69,43 +86,63 @@ class MapBlocks {
   static constexpr int kPosition = kMaxInputs + 1;
   using Offsets = std::array<int64_t, kMaxInputs + 2>;
 
-  // Writes out what one input is at each place of a block. The input's part of a block is contiguous.
-  void Spread(size_t input, ConstData from, int64_t extent, void* to) const {
-    alignas(64) float wide[kBlock];
-    if (IsHalf(from.dtype)) {
-      int64_t count = 1;
-      for (size_t axis = 0; axis <= cut_; ++axis) {
-        if (layout_.axes[axis].strides[input] != 0) count *= axis == cut_ ? extent : layout_.axes[axis].size;
-      }
-      if (count == inner_ * extent) return Widen(from, count, static_cast<float*>(to));
-      Widen(from, count, wide);
-      from = {wide, ScalarType::Float};
+  struct InputBuffers {
+    alignas(64) uint64_t elements[kMaxInputs][kBlock];
+    std::array<std::pair<int64_t, int64_t>, kMaxInputs> held{};  // the offset and extent that each holds
+    const void* inputs[kMaxInputs];                              // where the loop finds each input
+  };
+
+  void Stage(ArrayRef<ConstData> x, const Offsets& offsets, int64_t extent, InputBuffers& buffers) const {
+    for (size_t input = 0; input < x.size(); ++input) {
+      const ConstData from = Advance(x[input], offsets[input]);
+      const bool direct = !IsHalf(from.dtype) && dense_in_block_[input];
+      buffers.inputs[input] = direct ? from.pointer : buffers.elements[input];
+      auto& held = buffers.held[input];
+      if (direct || (held.first == offsets[input] && held.second >= extent)) continue;
+      Spread(input, from, extent, buffers.elements[input]);
+      held = {offsets[input], extent};
     }
-    DispatchBits(SizeOf(from.dtype), [&]<class T>() {
-      SpreadAxis(input, cut_, extent, inner_, static_cast<const T*>(from.pointer), static_cast<T*>(to));
-    });
   }
 
-  template <class T>
-  void SpreadAxis(size_t input, size_t axis, int64_t size, int64_t inner, const T* from, T* to) const {
-    const int64_t stride = layout_.axes[axis].strides[input];
-    if (axis == 0) {
-      T value;
-      std::memcpy(&value, from, sizeof(T));
-      stride == 0 ? static_cast<void>(std::fill_n(to, size, value))
-                  : static_cast<void>(std::memcpy(to, from, size * sizeof(T)));
-      return;
+  // Writes out what one input is at each place of a block, or in each of its runs. The input's part of a
+  // block is contiguous.
+  void Spread(size_t input, ConstData from, int64_t extent, void* to) const {
+    std::array<PairedAxis, kMaxRank> axes;
+    size_t rank = 0;
+    int64_t read = 1;
+    int64_t written = 1;
+    for (size_t axis = shares_runs_ && input > 0 ? 1 : 0; axis <= cut_; ++axis) {
+      const int64_t size = axis == cut_ ? extent : layout_.axes[axis].size;
+      const int64_t stride = layout_.axes[axis].strides[input];
+      axes[rank++] = {size, stride, written};
+      written *= size;
+      if (stride != 0) read *= size;
     }
-    const int64_t next_size = layout_.axes[axis - 1].size;
-    for (int64_t i = 0; i < size; ++i) {
-      SpreadAxis(input, axis - 1, next_size, inner / next_size, from + i * stride, to + i * inner);
+    alignas(64) float wide[kBlock];
+    if (IsHalf(from.dtype)) {
+      if (read == written) return Widen(from, read, static_cast<float*>(to));
+      Widen(from, read, wide);
+      from = {wide, ScalarType::Float};
     }
+    if (read == written) return static_cast<void>(std::memcpy(to, from.pointer, read * SizeOf(from.dtype)));
+    DispatchBits(SizeOf(from.dtype), [&, run = axes[0]]<class T>() {
+      for (auto [source, target] : Points(ArrayRef(axes.data() + 1, rank - 1))) {
+        const T* values = static_cast<const T*>(from.pointer) + source;
+        if (run.first_stride == 0) {
+          std::fill_n(static_cast<T*>(to) + target, run.extent, LoadUnaligned<T>(values));
+        } else {
+          std::memcpy(static_cast<T*>(to) + target, values, run.extent * sizeof(T));
+        }
+      }
+    });
   }
 
   const BroadcastLayout& layout_;
   size_t cut_ = 0;
   int64_t inner_ = 1;
   int64_t extent_ = 1;
+  std::array<bool, kMaxInputs> dense_in_block_{};
+  bool shares_runs_ = false;  // only the first input changes along the innermost axis
   Indexer<int64_t, int64_t, kMaxInputs + 2> blocks_;
 };
 
@@ -119,39 +156,6 @@ void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet
   context.ParallelFor(blocks.count(), blocks.block_size(), [&](int64_t begin, int64_t end) {
     blocks.Run(begin, end, loops[kSimdLevel], functor, y, x);
   });
-}
-
-void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y, int64_t all_bytes) {
-  // A short row is two overlapping moves of a fixed size, which is far cheaper than a call.
-  const auto copy = [&]<int kMove>() {
-    char* to = static_cast<char*>(y);
-    const size_t ahead = std::clamp<size_t>(2048 / row_bytes, 1, 16);
-    for (size_t index = 0; index < rows.size(); ++index) {
-      if (index + ahead < rows.size())
-        PrefetchBytes(static_cast<const char*>(x) + rows[index + ahead] * row_bytes,
-                      std::min<int64_t>(row_bytes + 63, 2048));
-      if (const int64_t row = rows[index]; row >= 0) {
-        const char* from = static_cast<const char*>(x) + row * row_bytes;
-        for (int64_t at = 0; at + kMove < row_bytes; at += kMove) std::memcpy(to + at, from + at, kMove);
-        std::memcpy(to + row_bytes - kMove, from + row_bytes - kMove, kMove);
-      }
-      to += row_bytes;
-    }
-  };
-  if (all_bytes >= kStreamedBytes && row_bytes >= kLeastStreamedRow) {
-    for (size_t index = 0; index < rows.size(); ++index) {
-      if (rows[index] < 0) continue;
-      Stream(static_cast<const char*>(x) + rows[index] * row_bytes, row_bytes,
-             static_cast<char*>(y) + index * row_bytes);
-    }
-    return EndStreaming();
-  }
-  if (row_bytes >= kSimdBytes) return copy.operator()<kSimdBytes>();
-  if (row_bytes >= 16) return copy.operator()<16>();
-  if (row_bytes >= 8) return copy.operator()<8>();
-  if (row_bytes >= 4) return copy.operator()<4>();
-  if (row_bytes >= 2) return copy.operator()<2>();
-  copy.operator()<1>();
 }
 
 }  // namespace doppio::math

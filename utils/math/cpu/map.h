@@ -14,6 +14,7 @@ struct MapBlock {
   void* y;
   const void* const* x;
   int64_t count;
+  int64_t run;  // if above 1, each input but the first has a single element for every run of this many
 };
 
 // For x86-64, x86-64-v3 and x86-64-v4. The math library calls the one that it was itself built for.
@@ -22,9 +23,5 @@ using MapLoopSet = std::array<void (*)(const MapBlock&), 3>;
 // Cuts the job into blocks, spelling out broadcast inputs and converting half types on the way.
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x);
-
-// Copies the listed rows of x to consecutive rows of y, and skips negative ones. They are part of
-// `all_bytes`.
-void CopyListedRows(IntArrayRef rows, int64_t row_bytes, const void* x, void* y, int64_t all_bytes);
 
 }  // namespace doppio::math

@@ -1,6 +1,9 @@
-// What differs between the builds of the CPU's math library.
+// What the CPU's math knows of its instruction set and its caches.
 #pragma once
 
+#include <algorithm>
+
+#include "doppio/utils/dims.h"
 #include "doppio/utils/types.h"
 
 namespace doppio::math {
@@ -18,17 +21,24 @@ inline constexpr int kSimdBytes = 16 << kSimdLevel;
 void Widen(ConstData from, int64_t count, float* to);
 void Narrow(const float* from, int64_t count, Data to);
 
-// An output this large would only push the input out of the caches.
+// Writes values of `to`'s Wide type. Packs may overhang them.
+void WriteWide(const void* from, int64_t count, Data to, bool bypasses_caches);
+
+inline constexpr int64_t kCacheLine = 64;
+
+// An output this large would only push the inputs out of the caches.
 inline constexpr int64_t kStreamedBytes = 32 << 20;
 
-// Copies without reading `to` into a cache first. Other threads may look only after EndStreaming.
-void Stream(const void* from, int64_t bytes, void* to);
-void EndStreaming();
-
-// Starts to bring memory into the L2 cache, for walks that the hardware cannot foresee.
-inline void PrefetchBytes(const void* start, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+// Whether to write around the caches. In place, the output's lines are in them already.
+inline bool BypassesCaches(const void* output, int64_t bytes, ArrayRef<const void*> inputs = {}) {
+  return bytes >= kStreamedBytes && std::ranges::count(inputs, output) == 0;
 }
+
+// A smaller input is likely to be in a cache already.
+inline constexpr int64_t kPrefetchedBytes = 8 << 20;
+
+// Starts to bring a line into the L2 cache. The address need not be valid.
+inline void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 inline ConstData Advance(ConstData data, int64_t elements) {
   return {static_cast<const char*>(data.pointer) + elements * SizeOf(data.dtype), data.dtype};

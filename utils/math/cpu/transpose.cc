@@ -1,244 +1,207 @@
-// A tile is a matrix whose rows are contiguous in x and whose columns are contiguous in y. Either may span
-// several axes, so tables give the offsets: y[column_offset[j] + i] = x[row_offset[i] + j].
-#include <Eigen/Core>
-#include <cstring>
+// A large tensor is moved box by box, each with long runs in both x and y. A box is prefetched while the one
+// before is moved, transposed into a buffer, and written from there in whole runs.
+#include <numeric>
+#include <vector>
 
-#include "doppio/utils/indexer.h"
-#include "doppio/utils/math/cpu/odometer.h"
-#include "doppio/utils/math/cpu/simd.h"
+#include "doppio/utils/math/cpu/lookahead.h"
+#include "doppio/utils/math/cpu/run_writer.h"
+#include "doppio/utils/math/cpu/tile_mover.h"
 #include "doppio/utils/math/transpose_tiles.h"
 
 namespace doppio::math {
 namespace {
 
-constexpr int kMaxSide = 2048;
+constexpr int64_t kCachedTileBytes = 16 << 10;
+constexpr int64_t kBoxTileBytes = 2 << 10;  // small, to prefetch between them
+constexpr int64_t kLongestRun = 64 << 10;   // that a box is asked to have
 
-// The rows or the columns of a tile. Offsets are in bytes.
-struct Side {
-  int count = 1;
-  std::array<int64_t, kMaxSide> offsets;
-  bool closed = false;  // it holds part of an axis, or the next axis is the other side's
+// What a box loses, as a share of its time: this many bytes for each run, and more as it fills the L2 cache.
+constexpr double kReadRunCost = 256;
+constexpr double kAlignedWriteRunCost = 128;
+constexpr double kWriteRunCost = 384;  // its partial cache lines are read too
+constexpr double kCacheBytes = 384 << 10;
 
-  bool IsEvery(int64_t stride) const {
-    for (int i = 0; i < count; ++i) {
-      if (offsets[i] != i * stride) return false;
-    }
-    return true;
+// The contiguous runs that make up a box in one tensor. All in bytes.
+struct Runs {
+  int64_t length;
+  std::vector<int64_t> offsets;
+
+  // The axes are in that tensor's order, with its strides first.
+  Runs(ArrayRef<PairedAxis> axes, int64_t element_bytes) : length(element_bytes) {
+    for (; !axes.empty() && axes[0].first_stride == length; axes = axes.slice(1)) length *= axes[0].extent;
+    for (auto [offset, unused] : Points(axes)) offsets.push_back(offset);
   }
 };
 
-struct TilePlan {
-  int64_t element_bytes;
-  Side rows;
-  Side columns;
-  PairedAxis repeats{1, 0, 0};         // of a tile too small to be worth a call
-  Indexer<int64_t, int64_t, 5> tiles;  // to x, to y, and along each axis that is cut
-  SmallVector<PairedAxis, 3> cuts;     // the extent is where the last tile starts: it overlaps its neighbour
+struct Box {
+  TileMover mover;  // from x to the buffer
+  Runs x_runs;
+  Runs y_runs;
 
-  explicit TilePlan(Permutation permutation);
+  int64_t bytes() const { return y_runs.length * static_cast<int64_t>(y_runs.offsets.size()); }
+
+  static Box Of(const PairedAxes& axes, IntArrayRef extents, int64_t element_bytes) {
+    PairedAxes to_buffer;
+    PairedAxes in_y;
+    int64_t dense_stride = element_bytes;
+    for (size_t index = 0; index < axes.size(); dense_stride *= extents[index++]) {
+      if (extents[index] == 1) continue;
+      to_buffer.push_back({extents[index], axes[index].first_stride, dense_stride});
+      in_y.push_back({extents[index], axes[index].second_stride, 0});
+    }
+    PairedAxes in_x;
+    for (const int index : InputOrder(to_buffer)) in_x.push_back(to_buffer[index]);
+    return {{to_buffer, element_bytes, kBoxTileBytes}, {in_x, element_bytes}, {in_y, element_bytes}};
+  }
 };
 
-TilePlan::TilePlan(Permutation permutation) : element_bytes(permutation.element_bytes) {
-  auto& axes = permutation.axes;
-  for (Permutation::Axis& axis : axes) {
-    axis.x_stride *= element_bytes;
-    axis.y_stride *= element_bytes;
+// The bytes from a box's corner to the first gap, going through the axes in that order.
+int64_t RunOf(const PairedAxes& axes, ArrayRef<int> order, IntArrayRef extents, int64_t element_bytes) {
+  int64_t run = element_bytes;
+  for (const int index : order) {
+    run *= extents[index];
+    if (extents[index] < axes[index].extent) break;
   }
-  if (axes[0].x_stride == element_bytes) {
-    element_bytes *= axes[0].size;
-    axes.erase(axes.begin());
-  }
-  const SmallVector<int, 6> x_order = permutation.InputOrder();
-  Dims extents(axes.size(), 0);
-  const int64_t capacity = std::max<int64_t>((32 << 10) / element_bytes, 64);
-  const int64_t square = std::max<int64_t>(256 / element_bytes, 8);
-
-  rows.offsets[0] = columns.offsets[0] = 0;
-  size_t next_row = 0;
-  size_t next_column = 0;
-  while (!rows.closed || !columns.closed) {
-    const bool grow_rows = columns.closed || (!rows.closed && rows.count <= columns.count);
-    Side& side = grow_rows ? rows : columns;
-    const Side& other = grow_rows ? columns : rows;
-    const size_t place = grow_rows ? next_row++ : next_column++;
-    const size_t index = place == axes.size() || grow_rows ? place : x_order[place];
-    // A narrow tile makes up for it in length.
-    const int64_t other_count = other.count > 1 ? other.count : axes[grow_rows ? x_order[0] : 0].size;
-    const int64_t room =
-        std::min<int64_t>(std::max(square, capacity / std::max<int64_t>(other_count, 1) / 2), kMaxSide / 2);
-    if (index == axes.size() || extents[index] != 0 || room / side.count < 2) {
-      side.closed = true;
-      continue;
-    }
-    const Permutation::Axis& axis = axes[index];
-    extents[index] = axis.size <= 2 * room / side.count ? axis.size : EvenPiece(axis.size, room / side.count);
-    if (extents[index] < axis.size)
-      extents[index] = std::min(RoundUp(extents[index], side.count == 1 ? 8 : 1), axis.size);
-    for (int64_t i = side.count; i < side.count * extents[index]; ++i) {
-      side.offsets[i] = side.offsets[i - side.count] + (grow_rows ? axis.x_stride : axis.y_stride);
-    }
-    side.count *= static_cast<int>(extents[index]);
-    side.closed = extents[index] < axis.size;
-  }
-
-  for (size_t index = 0; index < axes.size(); ++index) {
-    const auto [size, x_stride, y_stride] = axes[index];
-    int64_t extent = std::max<int64_t>(extents[index], 1);
-    if (extents[index] == 0 && repeats.extent == 1 && rows.count * columns.count * 8 <= capacity) {
-      extent = EvenPiece(size, capacity / (2 * rows.count * columns.count));
-      repeats = {extent, x_stride, y_stride};
-    }
-    std::array<int64_t, 5> strides = {extent * x_stride, extent * y_stride};
-    if (size % extent != 0) {
-      strides[2 + cuts.size()] = extent;
-      cuts.push_back({size - extent, x_stride, y_stride});
-    }
-    tiles.Push(CeilDiv(size, extent), strides);
-  }
+  return run;
 }
 
-using TileKernel = void (*)(const TilePlan&, const char*, char*);
-
-// Square blocks, transposed in registers.
-template <class Scalar, class Packet>
-void ByBlocks(const TilePlan& plan, const char* x, char* y) {
-  constexpr int kSide = sizeof(Packet) / sizeof(Scalar);
-  const int rows = plan.rows.count;
-  const int columns = plan.columns.count;
-  for (int j_next = 0; j_next < columns; j_next += kSide) {
-    const int j = std::min(j_next, columns - kSide);
-    for (int i_next = 0; i_next < rows; i_next += kSide) {
-      const int i = std::min(i_next, rows - kSide);
-      Eigen::internal::PacketBlock<Packet, kSide> block;
-      for (int k = 0; k < kSide; ++k) {
-        block.packet[k] = Eigen::internal::ploadu<Packet>(
-            reinterpret_cast<const Scalar*>(x + plan.rows.offsets[i + k]) + j);
+// Tries every pair of run lengths, so at most two axes are cut.
+Dims BoxExtents(const PairedAxes& axes, int64_t element_bytes) {
+  const SmallVector<int, 8> x_order = InputOrder(axes);
+  SmallVector<int, 8> y_order(axes.size());
+  std::iota(y_order.begin(), y_order.end(), 0);
+  const int64_t shortest = std::max(4 * element_bytes, kCacheLine);
+  Dims best;
+  double least = std::numeric_limits<double>::max();
+  for (int64_t x_wanted = shortest; x_wanted <= kLongestRun; x_wanted *= 2) {
+    for (int64_t y_wanted = shortest; y_wanted <= kLongestRun; y_wanted *= 2) {
+      Dims extents;
+      bool aligned = true;
+      for (const auto [size, x_stride, y_stride] : axes) {
+        const auto wanted = static_cast<int64_t>(
+            std::bit_ceil<uint64_t>(std::max(CeilDiv(x_wanted, x_stride), CeilDiv(y_wanted, y_stride))));
+        extents.push_back(2 * size < 3 * wanted ? size : wanted);
+        if (extents.back() < size)
+          aligned &= extents.back() * y_stride % kCacheLine == 0 && size * y_stride % kCacheLine == 0;
       }
-      Eigen::internal::ptranspose(block);
-      for (int k = 0; k < kSide; ++k) {
-        Eigen::internal::pstoreu(reinterpret_cast<Scalar*>(y + plan.columns.offsets[j + k]) + i,
-                                 block.packet[k]);
-      }
+      const double cost =
+          kReadRunCost / RunOf(axes, x_order, extents, element_bytes) +
+          (aligned ? kAlignedWriteRunCost : kWriteRunCost) / RunOf(axes, y_order, extents, element_bytes) +
+          static_cast<double>(Product(extents) * element_bytes) / kCacheBytes;
+      if (cost < least) std::tie(least, best) = std::pair(cost, extents);
     }
   }
+  return best;
 }
 
-// A few long rows are woven into one run of y, or one run of x is unwoven. The compiler finds the shuffles.
-template <class T, int kFew, bool kWeave>
-void ByWeaving(const TilePlan& plan, const char* x, char* y) {
-  const Side& few = kWeave ? plan.rows : plan.columns;
-  const int length = (kWeave ? plan.columns : plan.rows).count;
-  std::array<int64_t, kFew> starts;
-  for (int k = 0; k < kFew; ++k) starts[k] = few.offsets[k] / sizeof(T);
-  const T* from = reinterpret_cast<const T*>(x);
-  T* to = reinterpret_cast<T*>(y);
-#pragma GCC ivdep
-  for (int64_t i = 0; i < length; ++i) {
-    for (int k = 0; k < kFew; ++k)
-      to[kWeave ? i * kFew + k : starts[k] + i] = from[kWeave ? starts[k] + i : i * kFew + k];
+class Boxes {
+ public:
+  Boxes(const PairedAxes& axes, int64_t element_bytes) {
+    // The last box on an axis takes what is left, from a half to one and a half of the usual.
+    std::vector<Dims> shapes = {BoxExtents(axes, element_bytes)};
+    for (const int index : InputOrder(axes)) {
+      const auto [size, x_stride, y_stride] = axes[index];
+      const int64_t extent = shapes[0][index];
+      const int64_t count = (size + extent / 2) / extent;
+      std::array<int64_t, 4> strides = {extent * x_stride, extent * y_stride};
+      if (size % extent != 0) {
+        strides[2 + last_positions_.size()] = 1;
+        last_positions_.push_back(count - 1);
+        for (size_t shape = 0, known = shapes.size(); shape < known; ++shape) {
+          shapes.push_back(shapes[shape]);
+          shapes.back()[index] = size - (count - 1) * extent;
+        }
+      }
+      places_.Push(count, strides);
+    }
+    shapes_.reserve(shapes.size());
+    for (const Dims& extents : shapes) shapes_.push_back(Box::Of(axes, extents, element_bytes));
   }
-}
 
-// An element of kMove to 2 * kMove - 1 bytes is at most two overlapping moves.
-template <int kMove, bool kExact>
-void ByElements(const TilePlan& plan, const char* x, char* y) {
-  const int64_t bytes = kExact ? kMove : plan.element_bytes;
-  const auto move = [bytes](char* to, const char* from) {
-    std::memcpy(to, from, kMove);
-    if constexpr (!kExact) std::memcpy(to + bytes - kMove, from + bytes - kMove, kMove);
+  int64_t count() const { return places_.count(); }
+
+  void Move(int64_t begin, int64_t end, const char* x, uint8_t* y, bool bypasses_caches) const {
+    const int64_t most = std::ranges::max_element(shapes_, {}, &Box::bytes)->bytes();
+    char* buffer = static_cast<char*>(ThreadBuffer(most + 2 * kCacheLine)) + kCacheLine;
+    Lookahead ahead({x}, 1);
+    for (int64_t index = begin; index < end; ++index) {
+      if (index + 1 < end) {
+        const Place next = Locate(index + 1);
+        const Runs& runs = next.box.x_runs;
+        ahead.Aim({next.x_offset, std::ssize(runs.offsets), runs.length, 1, runs.offsets.data()}, 2);
+      }
+      const Place place = Locate(index);
+      const TileMover& mover = place.box.mover;
+      const int64_t share = place.box.bytes() / mover.tiles();
+      for (int64_t tile = 0; tile < mover.tiles(); ++tile) {
+        ahead.Advance(share);
+        mover.Move(tile, x + place.x_offset, buffer);
+      }
+      Write(place.box.y_runs, reinterpret_cast<const uint8_t*>(buffer), y + place.y_offset, bypasses_caches,
+            ahead);
+    }
+    EndStreaming();
+  }
+
+ private:
+  struct Place {
+    const Box& box;
+    int64_t x_offset;
+    int64_t y_offset;
   };
-  const int rows = plan.rows.count;
-  const int columns = plan.columns.count;
-  if (rows >= columns || rows >= 16) {
-    for (int j = 0; j < columns; ++j) {
-      char* to = y + plan.columns.offsets[j];
-      for (int i = 0; i < rows; ++i) move(to + i * bytes, x + plan.rows.offsets[i] + j * bytes);
+
+  Place Locate(int64_t index) const {
+    const auto offsets = places_(index);
+    int shape = 0;
+    for (size_t cut = 0; cut < last_positions_.size(); ++cut) {
+      if (offsets[2 + cut] == last_positions_[cut]) shape += 1 << cut;
     }
-  } else {
-    for (int i = 0; i < rows; ++i) {
-      const char* from = x + plan.rows.offsets[i];
-      for (int j = 0; j < columns; ++j) move(y + plan.columns.offsets[j] + i * bytes, from + j * bytes);
+    return {shapes_[shape], offsets[0], offsets[1]};
+  }
+
+  static void Write(const Runs& runs, const uint8_t* from, uint8_t* y, bool bypasses_caches,
+                    Lookahead& ahead) {
+    constexpr size_t kRunsAhead = 8;
+    RunWriter<uint8_t> writer(runs.length, bypasses_caches);
+    for (size_t run = 0; run < std::min(kRunsAhead, runs.offsets.size()); ++run)
+      writer.Expect(y + runs.offsets[run]);
+    for (size_t run = 0; run < runs.offsets.size(); ++run, from += runs.length) {
+      if (run + kRunsAhead < runs.offsets.size()) writer.Expect(y + runs.offsets[run + kRunsAhead]);
+      for (auto [start, count] : Stretches<1024>(runs.length)) {
+        ahead.Advance(count);
+        writer.Copy(y + runs.offsets[run] + start, count, from + start);
+      }
     }
   }
-}
 
-void PrefetchTile(const TilePlan& plan, const char* x, const char* y) {
-  ForEachPoint({&plan.repeats, 1}, [&](int64_t x_offset, int64_t y_offset) {
-    for (int i = 0; i < plan.rows.count; ++i)
-      PrefetchBytes(x + x_offset + plan.rows.offsets[i], plan.columns.count * plan.element_bytes);
-    for (int j = 0; j < plan.columns.count; ++j)
-      PrefetchBytes(y + y_offset + plan.columns.offsets[j], plan.rows.count * plan.element_bytes);
-  });
-}
-
-template <class T>
-TileKernel ChooseWordKernel(const TilePlan& plan) {
-  const int rows = plan.rows.count;
-  const int columns = plan.columns.count;
-  const int least = std::min(rows, columns);
-  if (rows <= 4 && columns >= 16 && plan.columns.IsEvery(rows * sizeof(T))) {
-    return std::array{ByWeaving<T, 2, true>, ByWeaving<T, 3, true>, ByWeaving<T, 4, true>}[rows - 2];
-  }
-  if (columns <= 4 && rows >= 16 && plan.rows.IsEvery(columns * sizeof(T))) {
-    return std::array{ByWeaving<T, 2, false>, ByWeaving<T, 3, false>, ByWeaving<T, 4, false>}[columns - 2];
-  }
-  using Eigen::internal::find_best_packet;
-  if constexpr (sizeof(T) == 8) {
-    if (least >= 4) return ByBlocks<double, find_best_packet<double, 4>::type>;
-  } else if constexpr (sizeof(T) == 4) {
-    if (least >= 8) return ByBlocks<float, find_best_packet<float, 8>::type>;
-    if (least >= 4) return ByBlocks<float, find_best_packet<float, 4>::type>;
-  } else if constexpr (sizeof(T) == 2) {
-#ifdef EIGEN_VECTORIZE_AVX
-    if (least >= 8) return ByBlocks<Eigen::half, Eigen::internal::Packet8h>;
-#endif
-  }
-  return ByElements<sizeof(T), true>;
-}
-
-TileKernel ChooseKernel(const TilePlan& plan) {
-  const auto bytes = static_cast<uint64_t>(plan.element_bytes);
-  if (bytes > 8 || !std::has_single_bit(bytes)) {
-    constexpr std::array kByLogarithm = {ByElements<2, false>,  ByElements<4, false>,  ByElements<8, false>,
-                                         ByElements<16, false>, ByElements<32, false>, ByElements<64, false>};
-    return kByLogarithm.at(std::bit_width(bytes) - 2);
-  }
-  TileKernel kernel = nullptr;
-  DispatchBits(plan.element_bytes, [&]<class T>() { kernel = ChooseWordKernel<T>(plan); });
-  return kernel;
-}
+  std::vector<Box> shapes_;  // the usual one, and the last along each cut axis and along both
+  SmallVector<int64_t, 2> last_positions_;
+  Indexer<int64_t, int64_t, 4> places_;  // to x, to y, and along each cut axis
+};
 
 }  // namespace
 
 void TransposeTiles(CPUContext& context, const Permutation& permutation, const void* x, void* y) {
-  const TilePlan plan(permutation);
-  const TileKernel kernel = ChooseKernel(plan);
-  const int64_t cost =
-      plan.rows.count * plan.columns.count * plan.repeats.extent * CeilDiv(plan.element_bytes, 4);
-  const auto locate = [&](int64_t tile) {
-    const auto offsets = plan.tiles(tile);
-    std::pair place(static_cast<const char*>(x) + offsets[0], static_cast<char*>(y) + offsets[1]);
-    for (size_t cut = 0; cut < plan.cuts.size(); ++cut) {
-      const int64_t excess = std::max<int64_t>(offsets[2 + cut] - plan.cuts[cut].extent, 0);
-      place.first -= excess * plan.cuts[cut].first_stride;
-      place.second -= excess * plan.cuts[cut].second_stride;
+  const int64_t bytes = permutation.elements() * permutation.element_bytes;
+  int64_t element_bytes = permutation.element_bytes;
+  PairedAxes axes;
+  for (const auto [size, x_stride, y_stride] : permutation.axes) {
+    if (axes.empty() && x_stride == 1) {
+      element_bytes *= size;
+    } else {
+      axes.push_back({size, x_stride * permutation.element_bytes, y_stride * permutation.element_bytes});
     }
-    return place;
-  };
-  // The hardware follows a few streams by itself, and a small tensor is likely in a cache.
-  const bool prefetches = std::min(plan.rows.count, plan.columns.count) > 4 &&
-                          permutation.elements() * permutation.element_bytes > (4 << 20);
-  context.ParallelFor(plan.tiles.count(), cost, [&](int64_t begin, int64_t end) {
-    auto [from, to] = locate(begin);
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const auto [next_from, next_to] = locate(std::min(tile + 1, end - 1));
-      if (prefetches) PrefetchTile(plan, next_from, next_to);
-      for (int64_t i = 0; i < plan.repeats.extent; ++i) {
-        kernel(plan, from + i * plan.repeats.first_stride, to + i * plan.repeats.second_stride);
-      }
-      from = next_from;
-      to = next_to;
-    }
+  }
+  if (bytes < kPrefetchedBytes) {
+    const TileMover mover(axes, element_bytes, kCachedTileBytes);
+    return context.ParallelFor(mover.tiles(), mover.tile_bytes() / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile)
+        mover.Move(tile, static_cast<const char*>(x), static_cast<char*>(y));
+    });
+  }
+  const Boxes boxes(axes, element_bytes);
+  context.ParallelFor(boxes.count(), bytes / 4 / boxes.count(), [&](int64_t begin, int64_t end) {
+    boxes.Move(begin, end, static_cast<const char*>(x), static_cast<uint8_t*>(y), BypassesCaches(y, bytes));
   });
 }
 
