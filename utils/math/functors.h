@@ -4,11 +4,10 @@
 //   ForEach(context, count, f)      calls f(i) for every i below count, in any order
 //   Map(context, f, y, x...)        y = f(x...), with the x broadcast to y's dims; y may be an x of its dims
 //   GatherRows(context, rows, row_bytes, f, x, y)
-//                                   row r of y is row f(r) of x, or stays unspecified if f(r) is negative;
-//                                   if f has a period(), it permutes rows that are multiples of that apart
+//                                   row r of y is row f(r) of x, or stays unspecified if f(r) is negative
 //
-// GatherRows' functor may have Prefetch(r), which asks early for what f(r) reads. If it does, x has `rows`
-// rows too.
+// A GatherRows functor that permutes all of x's rows can speed that up with two more members: period(), if
+// rows move only by multiples of that, and Prefetch(r), which asks early for what f(r) reads.
 //
 // Map's functor takes and returns Wide values, so it never sees a half type. On the CPU it is compiled into
 // one loop per instruction set, and should be free of branches that the compiler cannot turn into selects.

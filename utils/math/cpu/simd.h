@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "doppio/utils/dims.h"
+#include "doppio/utils/math/prefetch.h"
 #include "doppio/utils/types.h"
 
 namespace doppio::math {
@@ -36,9 +37,6 @@ inline bool BypassesCaches(const void* output, int64_t bytes, ArrayRef<const voi
 
 // A smaller input is likely to be in a cache already.
 inline constexpr int64_t kPrefetchedBytes = 8 << 20;
-
-// Starts to bring a line into the L2 cache. The address need not be valid.
-inline void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 inline ConstData Advance(ConstData data, int64_t elements) {
   return {static_cast<const char*>(data.pointer) + elements * SizeOf(data.dtype), data.dtype};
