@@ -15,9 +15,13 @@ namespace {
 #define DOPPIO_WIDEST
 #endif
 
+// In four streams, which the hardware prefetches faster than one.
 DOPPIO_WIDEST uint64_t Read(const uint64_t* x, int64_t words) {
+  const int64_t quarter = words / 4;
   uint64_t mix = 0;
-  for (int64_t i = 0; i < words; ++i) mix ^= x[i];
+  for (int64_t i = 0; i < quarter; ++i)
+    mix ^= x[i] ^ x[quarter + i] ^ x[2 * quarter + i] ^ x[3 * quarter + i];
+  for (int64_t i = 4 * quarter; i < words; ++i) mix ^= x[i];
   return mix;
 }
 
