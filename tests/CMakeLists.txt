@@ -19,6 +19,7 @@ add_executable(doppio_tests
   operators/shape_test.cc
   operators/streaming_test.cc
   utils/fixed_divisor_test.cc
+  utils/reduce_programs_test.cc
   utils/slice_plan_test.cc)
 target_link_libraries(doppio_tests PRIVATE doppio doppio_test_arrays GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_options(doppio_tests PRIVATE -O1)

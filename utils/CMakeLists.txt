@@ -40,6 +40,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 doppio_cuda_sources(
-  PLAIN cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/skewed_transpose.cu
+  PLAIN cuda_clusters.cu cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/skewed_transpose.cu
         math/cuda/transpose.cu
   FUNCTORS ${math_for_both})

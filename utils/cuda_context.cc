@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "doppio/utils/cuda_clusters.h"
 #include "doppio/utils/cuda_error.h"
 
 namespace doppio {
@@ -63,6 +64,7 @@ CUDAContext::CUDAContext(int index)
   CheckGpuExists(index);
   Activate();
   traits_ = ReadTraits(index);
+  if (traits_.hopper) traits_.cluster_blocks = MostClusterBlocks(traits_.shared_bytes_per_multiprocessor / 2);
   queue_ = std::make_shared<Queue>();
   CheckCuda(cudaStreamCreateWithFlags(&queue_->stream, cudaStreamNonBlocking));
 

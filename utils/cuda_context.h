@@ -17,7 +17,8 @@ struct GpuTraits {
   int multiprocessors;
   int shared_bytes_per_multiprocessor;
   int shared_bytes_per_block;
-  bool hopper;  // it has clusters and overlapped launches, and the kernels were compiled for them
+  bool hopper;             // it has clusters and overlapped launches, and the kernels were compiled for them
+  int cluster_blocks = 1;  // at most, if each needs half of a multiprocessor
 };
 
 // One stream, and a memory pool that allocates and frees in its order.
@@ -40,6 +41,7 @@ class CUDAContext final : public DeviceContext {
   void LimitTraits(int multiprocessors, bool hopper) {
     traits_.multiprocessors = std::min(traits_.multiprocessors, multiprocessors);
     traits_.hopper &= hopper;
+    if (!hopper) traits_.cluster_blocks = 1;
   }
 
   // This context's one T, such as a library's handle, made from the context on first use.

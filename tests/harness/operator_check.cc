@@ -139,10 +139,11 @@ const char* const kBrief = std::getenv("DOPPIO_TEST_BRIEF");
 
 bool NextRunIsOurs() {
   static int runs = 0;
-  int share = 1;
+  int share = 0;
   int shares = 1;
   char slash = 0;
   std::istringstream(kBrief) >> share >> slash >> shares;
+  Enforce(1 <= share && share <= shares, "DOPPIO_TEST_BRIEF must be 1, or K/N with K from 1 to N");
   return runs++ % shares == share - 1;
 }
 

@@ -30,7 +30,7 @@ inline const std::vector<ReductionShape> kReductionShapes = {
     {{60001, 3}, {0}},                           // narrow columns
     {{6000, 100}, {0}},                          // tall columns
     {{700, 600}, {0}},                           // columns, a block to each strip
-    {{48000, 64}, {0}},                          // so many blocks that they merge in two levels
+    {{48000, 64}, {0}},                          // many blocks to a slice
     {{3, 5003}, {0}},                            // wide columns
     {{301, 5, 3}, {1}},                          // many small matrices
     {{60, 70, 49}, {0, 2}},                      // both ends
@@ -53,7 +53,7 @@ inline const std::vector<ImageShape> kImageShapes = {
 };
 
 // [rows, columns]
-inline const std::vector<Dims> kRowShapes = {{7, 2},    {1001, 5},  {3000, 96}, {130, 768}, {41, 1031},
+inline const std::vector<Dims> kRowShapes = {{7, 2},    {1001, 5},  {4500, 96}, {130, 768}, {41, 1031},
                                              {300, 75}, {40, 4096}, {9, 20000}, {3, 70001}, {2, 400000}};
 
 }  // namespace doppio::testing

@@ -9,9 +9,10 @@ namespace doppio::testing {
 namespace {
 
 constexpr int64_t kChannels = 6;
-constexpr int64_t kArea = 180'000'002;  // a multiple of 7
+constexpr int64_t kArea = 180'000'681;
+constexpr int64_t kRow = 59 * 7;
 constexpr int64_t kCount = 2 * kChannels * kArea;
-static_assert(kCount > INT32_MAX && kArea % 7 == 0);
+static_assert(kCount > INT32_MAX && kArea % kRow == 0);
 
 // Each channel of each image has its own mean, and a variance of 4.
 double MeanOf(int64_t image, int64_t channel) { return static_cast<double>(10 * image + channel); }
@@ -20,7 +21,8 @@ double ValueAt(int64_t image, int64_t channel, int64_t place) {
 }
 
 TEST_P(OnDevice, DISABLED_HugeTensors) {
-  if (GetParam().multiprocessors == kFewMultiprocessors) GTEST_SKIP() << "one GPU target is enough";
+  if (GetParam().cuda && GetParam().multiprocessors <= kFewMultiprocessors)
+    GTEST_SKIP() << "one GPU target is enough";
   const auto run = [&](Workspace& in, const std::string& op) {
     in.RunNetOnce(ParseNetText("op {" + op + "}"), device());
   };
@@ -64,6 +66,15 @@ TEST_P(OnDevice, DISABLED_HugeTensors) {
          [&](int64_t i) { return ValueAt(image(i), i % kChannels, i / kChannels); });
   expect("type: 'ChannelShuffle' input: 'x' output: 'y' arg { name: 'group' i: 2 }",
          [&](int64_t i) { return ValueAt(image(i), channel(i) % 2 * 3 + channel(i) / 2, i); });
+  expect("type: 'CWiseLinearGradient' input: ['x', 'x', 'ones', 'ones'] output: ['y', 'da', 'db']", value);
+
+  run(workspace(),
+      fmt::format("type: 'Reshape' input: 'x' output: ['rows', 'old'] arg {{ name: 'shape' ints: [-1, {}] }}",
+                  kRow));
+  expect("type: 'LayerNorm' input: 'rows' output: 'y'",
+         [&](int64_t i) { return (value(i) - MeanOf(image(i), channel(i))) / 2; });
+  expect("type: 'Transpose' input: 'rows' output: 'y'",
+         [&](int64_t i) { return value(i % (kCount / kRow) * kRow + i / (kCount / kRow)); });
 }
 
 }  // namespace

@@ -14,11 +14,14 @@ namespace {
 
 using namespace math;  // NOLINT(google-build-using-namespace)
 
-constexpr GpuTraits kH100 = {132, 228 << 10, 227 << 10, true};
+constexpr GpuTraits kH100 = {132, 228 << 10, 227 << 10, true, 16};
 constexpr GpuTraits kRtx3090 = {82, 100 << 10, 99 << 10, false};
 
 constexpr ProgramTraits kMoments = {c10::kFloat, 1, 0, 3, 0, 0, false, Writes::kNothing};
 constexpr ProgramTraits kNorm = {c10::kFloat, 1, 2, 3, 0, 0, false, Writes::kAfterReducing};
+constexpr ProgramTraits kNormGradient = {c10::kFloat, 2, 3, 2, 0, 0, false, Writes::kAfterReducing, true};
+constexpr ProgramTraits kAffineGradient = {c10::kFloat, 2, 3, 2, 0, 0, false, Writes::kWhileReading};
+constexpr ProgramTraits kSoftmax = {c10::kFloat, 1, 0, 2, 0, 0, true, Writes::kAfterReducing};
 constexpr ProgramTraits kRowGradient = {c10::kFloat, 2, 2, 2, 1, 2, true, Writes::kAfterReducing};
 
 SliceLayout RandomLayout(int64_t most) {
@@ -45,7 +48,7 @@ std::set<std::string> PathsOf(const GpuSlicePlan& plan) {
           kAccess[static_cast<int>(first.access)],
           last.walk.owns_slices       ? "owned slices"
           : last.walk.writes_directly ? "direct"
-                                      : "unstaged"};
+                                      : "buffered"};
 }
 
 // The paths that some layouts take on all the test targets together.
@@ -55,7 +58,7 @@ std::set<std::string> PathsOf(const std::vector<SliceLayout>& layouts, ProgramTr
        {std::pair(132, true), {kFewMultiprocessors, true}, {1, false}}) {
     GpuTraits gpu = kH100;
     gpu.multiprocessors = multiprocessors;
-    gpu.hopper = hopper;
+    if (!hopper) gpu.cluster_blocks = 1;
     for (const SliceLayout& layout : layouts) {
       for (const ScalarType dtype : {c10::kFloat, c10::kHalf, c10::kDouble}) {
         program.dtype = dtype;
@@ -89,8 +92,12 @@ TEST(GpuSlicePlan, TestShapesReachEveryPath) {
                 {"rows", "rows of runs", "along", "across", "elements", "owned slices", "alone",
                  "alone streaming", "cluster", "partials", "partials streaming"});
   ExpectReached(PathsOf(norms, kNorm),
-                {"along", "across", "elements", "rows of cells", "direct", "unstaged", "alone",
+                {"along", "across", "elements", "rows of cells", "direct", "buffered", "alone",
                  "alone streaming", "cluster", "partials", "partials streaming"});
+  ExpectReached(PathsOf(norms, kNormGradient),
+                {"along", "across", "elements", "direct", "buffered", "alone", "cluster", "partials"});
+  ExpectReached(PathsOf(rows, kSoftmax),
+                {"rows", "ragged rows", "along", "elements", "alone", "cluster", "partials"});
   ExpectReached(PathsOf(rows, kRowGradient),
                 {"rows", "ragged rows", "one team", "several teams", "along", "elements", "alone",
                  "alone streaming", "partials", "partials streaming"});
@@ -106,7 +113,10 @@ TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
          {std::pair(RandomLayout(most), kMoments),
           {NormShape{dims[0], 1, dims[1], dims[2], dims[3]}.Layout(), kNorm},
           {NormShape{dims[0], dims[1], dims[2], dims[3], 1}.Layout(), kNorm},
+          {NormShape{dims[0], dims[1], dims[2], dims[3], 1}.Layout(), kNormGradient},
           {NormShape{1, dims[0] * dims[1], dims[2], 1, dims[3]}.Layout(), kNorm},
+          {NormShape{1, dims[0] * dims[1], dims[2], 1, dims[3]}.Layout(), kAffineGradient},
+          {SliceLayout::OfReduction({dims[0], dims[1] * dims[2]}, {dims[0], 1}), kSoftmax},
           {NormShape{.batch = dims[0] * dims[1], .channels = 2 * dims[2] * dims[3]}.Layout(),
            kRowGradient}}) {
       program.dtype = std::array{c10::kFloat, c10::kHalf, c10::kDouble}[draw % 3];
@@ -116,7 +126,7 @@ TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
       ASSERT_LE(plan.rows ? plan.rows->shared_bytes : 0, most_shared_bytes);
       for (const StagedPlan& pass : plan.passes) {
         ASSERT_LE(pass.shared_bytes, most_shared_bytes);
-        ASSERT_TRUE(gpu.hopper || pass.sharing != Sharing::kCluster);
+        ASSERT_TRUE(pass.sharing != Sharing::kCluster || pass.parts <= gpu.cluster_blocks);
         ASSERT_GE(pass.parts * pass.chunks_per_part, pass.tiling.chunks());
         if (pass.sharing != Sharing::kPartials || !pass.reduces) continue;
         const int64_t state_bytes = program.state_words * SizeOf(WideType(program.dtype));

@@ -86,8 +86,9 @@ struct MomentsReducer : SliceProgram<Acc, 2, kValues, kCellWords> {
   DOPPIO_INLINE static State Merge(const State& a, const State& b) {
     const Acc count = a[0] + b[0];
     const Acc gap = b[1] - a[1];
-    const Acc step = a[0] == 0 ? gap : gap * b[0] * Reciprocal(count);
-    const Acc mean = FiniteOr(a[1] + step, a[1] + b[1]);  // an infinite mean has no gap to another
+    const Acc step = a[0] == 0 ? gap : gap * (b[0] * Reciprocal(count));
+    const Acc middle = a[1] / 2 + b[1] / 2;  // finite if both means are; if not, their gap says nothing
+    const Acc mean = IsFinite(middle) ? a[1] + step : middle;
     return {count, mean, a[2] + b[2] + gap * (step * a[0])};
   }
 

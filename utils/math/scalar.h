@@ -87,8 +87,8 @@ DOPPIO_INLINE T Min(T a, T b) {
 }
 
 template <class T>
-DOPPIO_INLINE T FiniteOr(T x, T otherwise) {
-  return std::abs(x) <= std::numeric_limits<T>::max() ? x : otherwise;
+DOPPIO_INLINE bool IsFinite(T x) {
+  return std::abs(x) <= std::numeric_limits<T>::max();
 }
 
 // What no value is below, and above.

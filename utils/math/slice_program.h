@@ -31,7 +31,7 @@ enum class Pivot : uint8_t { kNone, kTypical, kLargest };
 // A typical pivot is finite, so that an infinite element stays infinite when the pivot is taken off.
 template <class Acc>
 DOPPIO_INLINE Acc TypicalPivot(Acc sample) {
-  return FiniteOr<Acc>(sample, 0);
+  return IsFinite(sample) ? sample : 0;
 }
 
 // The defaults: a sum of kTerms terms, with nothing to load or write.
@@ -99,6 +99,7 @@ struct ProgramTraits {
   bool takes_rows;  // it needs each slice to be one run, walked along
   Writes writes;
   bool folds = false;
+  Pivot pivot = Pivot::kNone;
 };
 
 template <class Program, class T>
@@ -113,6 +114,7 @@ constexpr ProgramTraits TraitsOf() {
       .takes_rows = Program::kColumnParameters > 0 || Program::kPivot == Pivot::kLargest,
       .writes = Program::kWrites,
       .folds = Program::kFolds,
+      .pivot = Program::kPivot,
   };
 }
 

@@ -125,7 +125,7 @@ class MapBlocks {
       from = {wide, ScalarType::Float};
     }
     if (read == written) return static_cast<void>(std::memcpy(to, from.pointer, read * SizeOf(from.dtype)));
-    DispatchBits(SizeOf(from.dtype), [&, run = axes[0]]<class T>() {
+    DispatchUnsigned(SizeOf(from.dtype), [&, run = axes[0]]<class T>() {
       for (auto [source, target] : Points(ArrayRef(axes.data() + 1, rank - 1))) {
         const T* values = static_cast<const T*>(from.pointer) + source;
         if (run.first_stride == 0) {

@@ -47,7 +47,7 @@ inline Data Advance(Data data, int64_t elements) {
 
 // Calls `body.template operator()<T>()` with an unsigned T of that many bytes.
 template <class Body>
-void DispatchBits(int64_t bytes, const Body& body) {
+void DispatchUnsigned(int64_t bytes, const Body& body) {
   switch (bytes) {
     case 1: return body.template operator()<uint8_t>();
     case 2: return body.template operator()<uint16_t>();

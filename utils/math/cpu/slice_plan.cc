@@ -112,7 +112,7 @@ void PieceLoops::Choose(const CpuSlicePlan& plan, const Piece& piece) {
   runs_of_cell = int64_t{piece.rows} * piece.run / (cells * run);
 
   const ProgramTraits& program = plan.program;
-  const bool needs_largest = program.takes_rows && program.column_parameters == 0;
+  const bool needs_largest = program.pivot == Pivot::kLargest;
   const float along_runs = (PacksOf(run) * kPackCost + 4 * kLoopCost) / run;
   const float over_cells =
       needs_largest

@@ -156,7 +156,7 @@ TileKernel ChooseKernel(const Tile& tile) {
   if (bytes > 8 || !std::has_single_bit(bytes)) {
     DispatchMove(tile.element_bytes, [&]<int kMove>() { kernel = ByElements<kMove, false>; });
   } else {
-    DispatchBits(tile.element_bytes, [&]<class T>() { kernel = ChooseWordKernel<T>(tile); });
+    DispatchUnsigned(tile.element_bytes, [&]<class T>() { kernel = ChooseWordKernel<T>(tile); });
   }
   return kernel;
 }

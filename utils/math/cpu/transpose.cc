@@ -11,7 +11,7 @@
 namespace doppio::math {
 namespace {
 
-constexpr int64_t kCachedTileBytes = 16 << 10;
+constexpr int64_t kSmallTileBytes = 16 << 10;
 constexpr int64_t kBoxTileBytes = 2 << 10;  // small, to prefetch between them
 constexpr int64_t kLongestRun = 64 << 10;   // that a box is asked to have
 
@@ -193,7 +193,7 @@ void TransposeTiles(CPUContext& context, const Permutation& permutation, const v
     }
   }
   if (bytes < kPrefetchedBytes) {
-    const TileMover mover(axes, element_bytes, kCachedTileBytes);
+    const TileMover mover(axes, element_bytes, kSmallTileBytes);
     return context.ParallelFor(mover.tiles(), mover.tile_bytes() / 4, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile)
         mover.Move(tile, static_cast<const char*>(x), static_cast<char*>(y));

@@ -56,7 +56,8 @@ class ClusterInbox {
       cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
                                            cuda::ptx::space_shared, barrier_, parts * slices * sizeof(State));
     }
-    while (!cuda::ptx::mbarrier_try_wait_parity(barrier_, 0)) {
+    while (
+        !cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire, cuda::ptx::scope_cluster, barrier_, 0)) {
     }
     MergeParts<Program>(
         parts, slices, [&](int from, int slice) { return inbox[slice * parts + from]; },

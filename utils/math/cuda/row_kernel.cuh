@@ -4,8 +4,8 @@
 #pragma once
 
 #include "doppio/utils/math/cuda/block_merge.cuh"
+#include "doppio/utils/math/cuda/column_parameters.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
-#include "doppio/utils/math/cuda/packet.cuh"
 #include "doppio/utils/math/cuda/row_plan.h"
 #include "doppio/utils/math/prefetch.h"
 

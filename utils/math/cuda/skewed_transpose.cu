@@ -4,9 +4,10 @@
 #include <numeric>
 
 #include "doppio/utils/indexer.h"
+#include "doppio/utils/math/cuda/async_copy.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
+#include "doppio/utils/math/cuda/packet.cuh"
 #include "doppio/utils/math/cuda/skewed_transpose.h"
-#include "doppio/utils/math/cuda/staging.cuh"
 #include "doppio/utils/math/cuda/tuning.h"
 
 namespace doppio::math {

@@ -1,5 +1,5 @@
 // The GPU's slice engine. A block copies a piece to shared memory and does all its work there, so global
-// memory sees only wide, contiguous accesses whatever the shape, and a norm reads its input once.
+// memory sees only wide, contiguous accesses whatever the shape, and a norm that fits reads its input once.
 #pragma once
 
 #include "doppio/utils/math/cuda/cell_walker.cuh"
@@ -40,7 +40,11 @@ class SliceBlock {
  private:
   __device__ bool in_cluster() const { return plan_.sharing == Sharing::kCluster; }
 
-  // Reduces this block's chunks forwards, and then writes them backwards. The last is staged only once.
+  // Reduces this block's chunks forwards, and then writes them backwards. The last is staged only once. One
+  // loop does both, since a second copy of this much code would crowd the instruction cache. Each turn is:
+  //   a barrier, so that the last turn is done with the stage, and the fetch;
+  //   while it `reduces`: the walk and, after the last chunk, the merge with other blocks, which ends that;
+  //   once it no longer does: the writing, and after the first chunk the Store.
   __device__ void TakeTile(int tile) const {
     const int first = part_ * plan_.chunks_per_part;
     const int last = min(first + plan_.chunks_per_part, plan_.tiling.chunks()) - 1;

@@ -22,7 +22,7 @@ class Planner {
         part_bytes_(layout.slices * program.state_words * SizeOf(WideType(program.dtype))),
         is_small_(bytes_ <= tuning::kSmallBytes * gpu.multiprocessors),
         holds_(program.writes == Writes::kAfterReducing),
-        most_cluster_(gpu.hopper && program.column_sums == 0 ? tuning::kMostClusterBlocks : 1) {}
+        most_cluster_(program.column_sums == 0 ? gpu.cluster_blocks : 1) {}
 
   GpuSlicePlan Plan() const {
     if (const auto rows = PlanRows(gpu_, layout_, program_, is_small_))

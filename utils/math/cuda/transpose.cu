@@ -6,10 +6,12 @@
 #include <numeric>
 
 #include "doppio/utils/indexer.h"
+#include "doppio/utils/math/cuda/async_copy.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
+#include "doppio/utils/math/cuda/packet.cuh"
 #include "doppio/utils/math/cuda/skewed_transpose.h"
-#include "doppio/utils/math/cuda/staging.cuh"
 #include "doppio/utils/math/cuda/tuning.h"
+#include "doppio/utils/math/prefetch.h"
 #include "doppio/utils/math/transpose_tiles.h"
 
 namespace doppio::math {
@@ -191,7 +193,7 @@ class Planner {
     }
   }
 
-  // Returns the size of the buffer. Its strides equal x's modulo a sector, as in StagedRuns.
+  // Returns the size of the buffer. Its strides equal x's modulo a sector, which copies need to be fast.
   template <class Offset>
   int PlanLoads(TilePlan<Offset>& plan) {
     const auto [run, last_in_run] = RunOf(x_order_);

@@ -1,4 +1,4 @@
-// What the GPU's planners were tuned to, on an H200. Any values give right results.
+// What the GPU's planners were tuned to, on an H200. The values change only the speed.
 #pragma once
 
 #include <array>
@@ -12,12 +12,10 @@ inline constexpr int64_t kSmallPieceBytes = 8 << 10;   // at least
 inline constexpr int64_t kSmallWholeBytes = 32 << 10;  // a slice up to about this is not worth sharing
 inline constexpr int kSmallRowLanes = 64;
 
-inline constexpr int kMostClusterBlocks = 16;
-
 // A block's share of a multiprocessor, and the narrowest strip that it reads where there is a choice.
 struct Occupancy {
-  int blocks;
-  int threads;
+  int blocks;   // at most 8
+  int threads;  // whole warps, up to kMostBlockThreads
   int run_bytes;
 };
 
