@@ -5,6 +5,7 @@ The peers need PyTorch, and XLA needs JAX. With --peers and no names, nothing bu
 """
 
 import argparse
+import importlib.util
 import json
 import random
 import statistics
@@ -132,16 +133,19 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main() -> int:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--threads", type=int, default=1, help="on the CPU (default 1)")
     peers = ["eager", "compile", "tuned", "xla"]
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="the CPU has only eager")
+    parser.add_argument("--peers", nargs="*", choices=peers, help="default: all; the CPU has only eager")
     parser.add_argument(
-        "--draw", type=int, metavar="N", help="N random large workloads, in place of the list"
+        "--draw",
+        type=int,
+        metavar="N",
+        help="N random large workloads in place of the list; shows the worst 15",
     )
     parser.add_argument("--draw-small", type=int, default=0, metavar="N", help="and N small ones")
     parser.add_argument("--seed", type=int, help="of the draw (default: a new one)")
@@ -151,6 +155,34 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="FILE.png", help="needs matplotlib")
     options = parser.parse_args()
 
+    # Timing takes minutes, so whatever would fail after it is refused now.
+    if options.peers is None:
+        options.peers = ["eager"] if options.device == "cpu" else peers
+    if options.device == "cpu" and options.peers not in ([], ["eager"]):
+        parser.error("the CPU's only peer is eager")
+    if options.draw is None and options.draw_small:
+        options.draw = 0
+    if options.draw is not None and (
+        min(options.draw, options.draw_small) < 0 or options.draw + options.draw_small == 0
+    ):
+        parser.error("there is nothing to draw")
+    if options.chart and (not options.peers or options.draw == 0):
+        parser.error("a chart needs peers and large workloads")
+    for path in (
+        options.bench,
+        options.list,
+        *(file.parent for file in (options.save, options.chart) if file),
+    ):
+        if not Path(path).exists():
+            parser.error(f"{path} does not exist")
+    needs = {"torch": options.peers, "jax": "xla" in options.peers, "matplotlib": options.chart}
+    if missing := [name for name, needed in needs.items() if needed and not importlib.util.find_spec(name)]:
+        parser.error(f"this needs the Python packages {', '.join(missing)}")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
     if options.draw is None:
         workloads = json.loads(options.list.read_text())
     else:

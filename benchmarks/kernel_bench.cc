@@ -62,6 +62,7 @@ std::vector<Workload> ReadList(const Options& options) {
       return !options.matches.empty() &&
              std::none_of(options.matches.begin(), options.matches.end(), matches);
     });
+    Enforce(!workloads.empty(), "it has no workload that matches");
     return workloads;
   });
 }

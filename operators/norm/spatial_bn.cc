@@ -77,7 +77,8 @@ template <class Context>
 class SpatialBNOp final : public Operator<Context> {
  public:
   explicit SpatialBNOp(const Arguments& args) : args_(args) {
-    Enforce(args.outputs() == (args_.is_test ? 1 : 5), "it has one output with is_test, and five without");
+    Enforce(args.outputs() == (args_.is_test ? 1 : 5),
+            "it must have one output with is_test, and five without");
     Enforce(args_.is_test || args.inputs() == (args_.uses_sums() ? 7 : 5),
             "it takes the two sums exactly if num_batches is above 1");
   }

@@ -94,7 +94,8 @@ TEST_P(OnDevice, ChannelShuffles) {
 }
 
 TEST_P(OnDevice, ReversePackedSegs) {
-  for (const Dims& dims : {Dims{9, 5, 1}, {17, 33, 3}, {6, 7, 40}, {30, 4, 131}, {4, 3, 0}, {0, 2, 3}}) {
+  for (const Dims& dims :
+       {Dims{9, 5, 1}, {17, 33, 3}, {6, 7, 40}, {30, 4, 131}, {5, 6007, 3}, {4, 3, 0}, {0, 2, 3}}) {
     for (const ScalarType length_type : {c10::kInt, c10::kLong}) {
       const Array lengths = Array::Generate({dims[1]}, [&](const Dims&) { return RandomInt(0, dims[0]); });
       Check("ReversePackedSegs")

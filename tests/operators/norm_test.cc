@@ -67,6 +67,22 @@ TEST_P(OnDevice, GroupNorm) {
   }
 }
 
+TEST_P(OnDevice, GroupNormKeepsALargeMeanOverManyChannels) {
+  for (const Images& images : {Images({{2, 512, 14, 14}, 1}, true), Images({{2, 4096, 7, 7}, 1}, false)}) {
+    Check("GroupNorm")
+        .Arg("order", images.order)
+        .Arg("group", 1)
+        .Arg("epsilon", kEpsilon)
+        .Input(Normal(images.dims, 1000))
+        .Parameter(images.PerChannel(1))
+        .Parameter(images.PerChannel())
+        .Outputs(3)
+        .Types({c10::kFloat})
+        .Tolerance(10)  // at 1000 a float32 is good to 6e-5
+        .Equals([&](const Arrays& in) { return GroupNorm(images, 1, in); });
+  }
+}
+
 TEST_P(OnDevice, InstanceNorm) {
   for (const Images& images : AllImages(5, 2)) {
     for (const int outputs : {1, 3}) {

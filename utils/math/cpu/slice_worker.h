@@ -132,13 +132,19 @@ class SliceWorker {
     }
     const Program program = stage_.program;
     const Table<Cell> cells = stage_.memory.cells;
-    // Slices take turns, since each merge waits for the last one of its slice.
-    for (int channel = 0; channel < piece.channels; ++channel) {
-      for (int slice = 0, cell = channel; slice < piece.slices; ++slice, cell += piece.channels) {
-        const State folded = program.Fold(piece.layer, piece.first_slice + slice,
-                                          piece.first_channel + channel, cells[cell], states[cell]);
-        sums.Set(slice, Program::Merge(sums[slice], folded));
+    ForEachCell(piece, [&](int cell, int slice, int channel) {
+      states.Set(cell, program.Fold(piece.layer, piece.first_slice + slice, piece.first_channel + channel,
+                                    cells[cell], states[cell]));
+    });
+    // Channels merge as a tree, or a large mean would be rounded once for each.
+    for (int slice = 0; slice < piece.slices; ++slice) {
+      const Table<State> own = states.From(slice * piece.channels);
+      for (int left = piece.channels; left > 1; left -= left / 2) {
+#pragma GCC ivdep
+        for (int channel = 0; channel < left / 2; ++channel)
+          own.Set(channel, Program::Merge(own[channel], own[left - left / 2 + channel]));
       }
+      sums.Set(slice, Program::Merge(sums[slice], own[0]));
     }
   }
 

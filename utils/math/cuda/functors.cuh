@@ -31,15 +31,19 @@ void ForEach(CUDAContext& context, int64_t count, const Functor& functor) {
 template <class Word>
 inline constexpr int kGatheredPerThread = std::min<int>(32 / sizeof(Word), 16);
 
-// A block asks once where each of its rows comes from, and then copies word by word.
+// A block asks once where each of its rows comes from, and then copies word by word. y is equal bands, and
+// neighbouring blocks take the same place in each.
 template <class Word, class Functor>
 __global__ void __launch_bounds__(kThreads)
-    GatherKernel(int64_t words, FixedDivisor<int64_t> row_words, FixedDivisor<int> short_row_words,
-                 const __grid_constant__ Functor source_row, const Word* __restrict__ x,
-                 Word* __restrict__ y) {
+    GatherKernel(FixedDivisor<int> bands, int64_t band_words, FixedDivisor<int64_t> row_words,
+                 FixedDivisor<int> short_row_words, const __grid_constant__ Functor source_row,
+                 const Word* __restrict__ x, Word* __restrict__ y) {
   constexpr int kCount = kGatheredPerThread<Word>;
-  const int64_t begin = int64_t{blockIdx.x} * (kThreads * kCount);
-  const auto count = static_cast<int>(std::min<int64_t>(words - begin, kThreads * kCount));
+  const auto [place, band] = bands.DivMod(blockIdx.x);
+  const int64_t begin = (CeilDiv(band * band_words, kThreads * kCount) + place) * (kThreads * kCount);
+  if (begin >= (band + 1) * band_words) return;
+  const auto count =
+      static_cast<int>(std::min<int64_t>(bands.divisor() * band_words - begin, kThreads * kCount));
   const auto [first_row, first_column] = row_words.DivMod(begin);
   // Which of its rows a word is in. Rows longer than a block count as if they were no longer.
   const auto lead = static_cast<int>(
@@ -76,16 +80,22 @@ __global__ void __launch_bounds__(kThreads)
 template <class Functor>
 void GatherRows(CUDAContext& context, int64_t rows, int64_t row_bytes, const Functor& source_row,
                 const void* x, void* y) {
-  if (row_bytes == 0) return;
+  if (rows == 0 || row_bytes == 0) return;
+  int64_t period = 0;
+  if constexpr (requires { source_row.period(); }) period = source_row.period();
   DispatchBits(row_bytes & -row_bytes, [&]<class Word>() {
     constexpr int kPerBlock = kThreads * kGatheredPerThread<Word>;
     const int64_t row_words = row_bytes / sizeof(Word);
     const auto short_row_words = static_cast<int>(std::min<int64_t>(row_words, kPerBlock));
-    const Grid grid = {CeilDiv(rows * row_words, kPerBlock),
+    // Short rows share sectors. With a band for each period, all who need a sector come while it is cached.
+    const bool in_bands = row_bytes < kLine && period * row_words >= 4 * kPerBlock;
+    const int bands = in_bands ? static_cast<int>(rows / period) : 1;
+    const int64_t band_words = rows / bands * row_words;
+    const Grid grid = {bands * CeilDiv(band_words, kPerBlock),
                        (kPerBlock / short_row_words + 2) * int{sizeof(int64_t)}};
-    Launch(context, GatherKernel<Word, Functor>, grid, rows * row_words, FixedDivisor<int64_t>(row_words),
-           FixedDivisor<int>(short_row_words), source_row, static_cast<const Word*>(x),
-           static_cast<Word*>(y));
+    Launch(context, GatherKernel<Word, Functor>, grid, FixedDivisor<int>(bands), band_words,
+           FixedDivisor<int64_t>(row_words), FixedDivisor<int>(short_row_words), source_row,
+           static_cast<const Word*>(x), static_cast<Word*>(y));
   });
 }
 

@@ -63,8 +63,10 @@ class Planner {
       if (const StagedPlan plan = Fit(occupancy); plan.tiling.chunks() == 1) return AllAtOnce(plan);
     }
     for (const tuning::Occupancy& occupancy : tuning::kHoldInCluster) {
-      const StagedPlan plan = Fit(occupancy, most_cluster_);
-      if (plan.tiling.chunks() <= most_cluster_) return AllAtOnce(plan);
+      // The cluster's limit is for blocks that take half of a multiprocessor.
+      const int most = occupancy.blocks > 1 ? most_cluster_ : std::max(most_cluster_ / 2, 1);
+      const StagedPlan plan = Fit(occupancy, most);
+      if (plan.tiling.chunks() <= most) return AllAtOnce(plan);
     }
     return std::nullopt;
   }
@@ -119,7 +121,8 @@ class Planner {
 
   // The largest pieces that allow that occupancy.
   StagedPlan Fit(const tuning::Occupancy& occupancy, int most_cluster = 1) const {
-    const int room = gpu_.shared_bytes_per_multiprocessor / occupancy.blocks - kBlockOverhead;
+    const int room = std::min(gpu_.shared_bytes_per_multiprocessor / occupancy.blocks - kBlockOverhead,
+                              gpu_.shared_bytes_per_block - kStaticSharedBytes);
     for (int64_t bytes = room;;) {
       const StagedPlan plan =
           PlanPieces(layout_, program_, {bytes, occupancy.run_bytes, occupancy.threads, most_cluster});

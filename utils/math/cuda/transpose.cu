@@ -116,7 +116,11 @@ class Planner {
     y_order_.resize(axes_.size());
     std::iota(y_order_.begin(), y_order_.end(), 0);
     const int64_t share = permutation.elements() * bytes_ / gpu.multiprocessors;
-    ChooseBox(std::clamp<int64_t>(share, tuning::kLeastTransposeBytes, tuning::kMostTransposeBytes) / bytes_);
+    // Where both runs can be as long with small elements as with large ones, that is worth a larger box.
+    const bool is_square =
+        std::min(axes_[0].size, axes_[x_order_[0]].size) * bytes_ >= 2 * kLine && x_order_[0] != 0;
+    const int64_t most = tuning::kMostTransposeBytes * (bytes_ < 4 && is_square ? 2 : 1);
+    ChooseBox(std::clamp<int64_t>(share, tuning::kLeastTransposeBytes, most) / bytes_);
   }
 
   // Whether the box's runs in y are whole sectors, or so long that their ends do not matter.

@@ -26,7 +26,8 @@ inline constexpr Occupancy kWide = {4, 256, 512};
 
 // A norm takes the first of these that holds a slice, in one block or in a cluster. Otherwise it reads twice.
 inline constexpr std::array<Occupancy, 3> kHoldAlone = {{kNarrow, {3, 256, 128}, {2, 384, 128}}};
-inline constexpr std::array<Occupancy, 4> kHoldInCluster = {{kMedium, kNarrow, {2, 384, 256}, {2, 384, 128}}};
+inline constexpr std::array<Occupancy, 5> kHoldInCluster = {
+    {kMedium, kNarrow, {2, 384, 256}, {2, 384, 128}, {1, 512, 128}}};
 
 // Within a block.
 inline constexpr int kMostAccessesOfOneWarp = 256;  // sharing so short a cell would cost more than it saves
