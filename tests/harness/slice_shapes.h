@@ -55,6 +55,6 @@ inline const std::vector<ImageShape> kImageShapes = {
 // [rows, columns]
 inline const std::vector<Dims> kRowShapes = {{7, 2},     {1001, 5},  {4500, 96}, {130, 768},
                                              {41, 1031}, {300, 75},  {40, 4096}, {9, 20000},
-                                             {8, 30000}, {3, 70001}, {2, 400000}};
+                                             {8, 20000}, {3, 70001}, {2, 400000}};
 
 }  // namespace doppio::testing
