@@ -13,7 +13,9 @@ void Lookahead::Aim(const Rows& rows, int passes) {
   rows_ = rows;
   if (rows.count == 1 && rows.list == nullptr) {
     rows_.count = kStreams;
-    rows_.run = rows_.pitch = RoundUp(CeilDiv(rows.run, kStreams), kStepBytes / element_bytes_);
+    // An odd number of steps apart: streams a multiple of 4 KB apart are up to a third slower.
+    const int64_t step = kStepBytes / element_bytes_;
+    rows_.run = rows_.pitch = (CeilDiv(rows.run, kStreams * step) | 1) * step;
   }
   const bool aligned = (rows_.offset | rows_.pitch) * element_bytes_ % kCacheLine == 0;
   steps_ = CeilDiv(rows_.run * element_bytes_ + (aligned ? 0 : kCacheLine - 1), kStepBytes);

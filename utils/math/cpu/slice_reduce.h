@@ -52,6 +52,24 @@ struct PackProgram {
     return Lanewise(close, states, terms, pivots);
   }
 
+  // Lane k gets all lanes of spread[k], combined. Each level halves the lanes that an entry takes up.
+  template <int kStride = 1>
+  DOPPIO_INLINE static Packs<Terms> Totals(const std::array<Packs<Terms>, kLanes<Acc>>& spread,
+                                           int first = 0) {
+    if constexpr (kStride == kLanes<Acc>) {
+      return spread[first];
+    } else {
+      const Packs<Terms> a = Totals<2 * kStride>(spread, first);
+      const Packs<Terms> b = Totals<2 * kStride>(spread, first + kStride);
+      const auto kept = Packs<Terms>::Generate(
+          [&](int word) DOPPIO_FLAT { return Alternate<kStride>(a.words[word], b.words[word]); });
+      const auto moved = Packs<Terms>::Generate([&](int word) DOPPIO_FLAT {
+        return SwapLanes<kStride>(Alternate<kStride>(b.words[word], a.words[word]));
+      });
+      return Lanewise(kCombine, kept, moved);
+    }
+  }
+
   [[gnu::noinline]] static void MergeColumns(const PieceLoops& loops, Table<State> columns,
                                              Table<State> cells) {
     for (int column = 0; column < loops.width * loops.fold; ++column) {
@@ -75,7 +93,7 @@ class OpenStretches {
 
   DOPPIO_INLINE void Add(int64_t cell, const Packs<Terms>& terms, Acc pivot, int64_t count) {
     ForEachIndex<Packs<Terms>::kWords>([&](int word)
-                                           DOPPIO_FLAT { terms_[word][size_] = terms.words[word]; });
+                                           DOPPIO_FLAT { terms_[size_].words[word] = terms.words[word]; });
     pivots_[size_] = pivot;
     counts_[size_] = static_cast<Acc>(count);
     cells_[size_] = cell;
@@ -87,8 +105,8 @@ class OpenStretches {
   [[gnu::noinline]] void Close() {
     const auto close = [](Terms sum, std::array<Acc, 2> rest)
                            DOPPIO_FLAT { return Program::Close(sum, rest[0], rest[1]); };
-    const Packs<State> closed =
-        Lanewise(close, Totals<1>(0), Packs<std::array<Acc, 2>>{LoadPack(pivots_), LoadPack(counts_)});
+    const Packs<State> closed = Lanewise(close, PackProgram<Program>::Totals(terms_),
+                                         Packs<std::array<Acc, 2>>{LoadPack(pivots_), LoadPack(counts_)});
     const int size = std::exchange(size_, 0);
     if (std::exchange(neighbours_, 0) == kMost)
       return states_.Store(cells_[0],
@@ -99,24 +117,7 @@ class OpenStretches {
   }
 
  private:
-  // Of the stretches first, first + kStride and so on. Each level halves the lanes that a stretch takes up.
-  template <int kStride>
-  DOPPIO_INLINE Packs<Terms> Totals(int first) const {
-    if constexpr (kStride == kMost) {
-      return Packs<Terms>::Generate([&](int word) DOPPIO_FLAT { return terms_[word][first]; });
-    } else {
-      const Packs<Terms> a = Totals<2 * kStride>(first);
-      const Packs<Terms> b = Totals<2 * kStride>(first + kStride);
-      const auto kept = Packs<Terms>::Generate(
-          [&](int word) DOPPIO_FLAT { return Alternate<kStride>(a.words[word], b.words[word]); });
-      const auto moved = Packs<Terms>::Generate([&](int word) DOPPIO_FLAT {
-        return SwapLanes<kStride>(Alternate<kStride>(b.words[word], a.words[word]));
-      });
-      return Lanewise(PackProgram<Program>::kCombine, kept, moved);
-    }
-  }
-
-  Pack<Acc> terms_[Packs<Terms>::kWords][kMost]{};
+  std::array<Packs<Terms>, kMost> terms_{};
   Acc pivots_[kMost]{};
   Acc counts_[kMost]{};
   int64_t cells_[kMost];
@@ -146,7 +147,12 @@ class PieceReducer {
       if (stage.loops.lanes == PieceLoops::Lanes::kAcrossColumns) return AcrossColumns(stage, states);
     }
     if constexpr (Program::kPivot != Pivot::kLargest) {
-      if (stage.loops.lanes == PieceLoops::Lanes::kOverCells) return OverCells(stage, states);
+      if (stage.loops.lanes == PieceLoops::Lanes::kOverCells) {
+        if constexpr (Program::kWrites == Writes::kNothing) {
+          if (HasShortRuns(stage)) return ShortRuns(stage, states);
+        }
+        return OverCells(stage, states);
+      }
     }
     AlongRuns(stage, states);
   }
@@ -198,6 +204,37 @@ class PieceReducer {
           AcrossLanes(shares, [](Word a, Word b) DOPPIO_FLAT { return Word{a[0] + b[0]}; }).words[0]);
     }
     return {};
+  }
+
+  // Whether each cell is one run of a few packs, all within the tensor.
+  static bool HasShortRuns(const Stage& stage) {
+    const PieceLoops& loops = stage.loops;
+    return loops.runs_of_cell == 1 && loops.run >= 2 * kStep && loops.run <= kMostAroundOne &&
+           Source(stage).HasMargin(loops.cell_offsets[stage.piece.cells() - 1] + loops.run);
+  }
+
+  // As many cells as there are lanes are summed along their runs, and close together.
+  [[gnu::noinline]] static void ShortRuns(Stage& stage, Table<State> states) {
+    const Math math{stage.program};
+    const Source source(stage);
+    const Table<Cell> cells = stage.memory.cells;
+    const int64_t run = stage.loops.run;
+    for (int first = 0; first < stage.piece.cells(); first += kStep) {
+      stage.ahead.Advance(run * kStep);
+      Acc samples[kStep];
+      std::array<Packs<Terms>, kStep> spread;
+      ForEachIndex<kStep>([&](int lane) DOPPIO_FLAT {
+        const auto from = source.From(stage.loops.cell_offsets[first + lane]);
+        const auto cell = Packs<Cell>::Of(cells[first + lane]);
+        const Packs<Word> pivot = Math::Pivots(PackOf(samples[lane] = from.inputs[0][0]));
+        Packs<Terms> terms = math.Add(Math::None(), cell, pivot, from[0], from[kStep]);
+        int64_t i = 2 * kStep;
+        for (; i + kStep <= run; i += kStep) terms = math.Add(terms, cell, pivot, from[i]);
+        spread[lane] = i < run ? Splice(math.Add(terms, cell, pivot, from[i]), run - i, terms) : terms;
+      });
+      states.Store(
+          first, Math::Close(states.Load(first), Math::Totals(spread), Math::Pivots(LoadPack(samples)), run));
+    }
   }
 
   [[gnu::noinline]] static void OverCells(Stage& stage, Table<State> states) {
