@@ -76,11 +76,11 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
 }  // namespace
 
 void Bench(const ModelFiles& files, const DeviceOptions& options, bool json, Clock::time_point start) {
-  Workspace workspace(options.threads);
+  Workspace workspace(options.threads, options.root.value_or("."));
   Model model(files, workspace, options.device);
   model.Run();
   const double first_result = MillisecondsSince(start);
-  if (!files.out.empty()) WriteOutputs(files.out, model.FetchOutputs());
+  if (!files.out.empty()) WriteOutputs(files, model.FetchOutputs());
 
   RepeatFor(100, [&] { model.Run(); });
   std::vector<double> runs;

@@ -34,6 +34,7 @@ Tolerance ToleranceFor(ScalarType dtype, const nlohmann::json& settings) {
 
 void Compare(const Tensor& got, const Tensor& expected, const nlohmann::json& settings) {
   Enforce(got.type() == expected.type(), "it is {}, and should be {}", got.type(), expected.type());
+  if (got.dtype() == kString) return Enforce(got.strings() == expected.strings(), "its strings differ");
   const Tolerance tolerance = ToleranceFor(got.dtype(), settings);
   const int64_t count = got.count();
   Dispatch(kAllTypes, got.dtype(), [&]<class T>() {
@@ -56,6 +57,7 @@ NamedTensors RunCase(const fs::path& folder, Workspace& workspace, const DeviceO
   const auto if_present = [&](const char* name) {
     return fs::exists(folder / name) ? folder / name : fs::path();
   };
+  workspace.set_root(options.root.value_or(folder));
   Model model({folder / "net.pbtxt", if_present("init.pb"), if_present("inputs.pb")}, workspace,
               options.device);
   model.Run();

@@ -7,9 +7,19 @@
 
 namespace doppio::cli {
 
-// Writes the outputs or, without `files.out`, prints a summary.
-void Run(const ModelFiles& files, const DeviceOptions& options);
-void WriteOutputs(const std::string& out, const NamedTensors& outputs);
+// The best classes of each row, by name if there is a file of those.
+struct TopClasses {
+  int64_t count = 0;
+  std::filesystem::path labels;
+};
+
+// Writes the outputs or, without `files.out` and `top`, prints a summary.
+void Run(const ModelFiles& files, const DeviceOptions& options, const TopClasses& top);
+void WriteOutputs(const ModelFiles& files, const NamedTensors& outputs);
+
+// `shapes` are NAME=DIMS[:TYPE].
+void Inspect(const ModelFiles& files, const DeviceOptions& options, const std::vector<std::string>& shapes,
+             bool as_dot);
 
 // The first result is timed from `start`.
 void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
@@ -18,7 +28,7 @@ void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
 // Returns whether every case passed.
 bool Check(const std::vector<std::string>& folders, const DeviceOptions& options);
 
-// Lists all operators, or explains one.
-void Ops(const std::string& name);
+// Lists all operators, or explains one, or all as a page of Markdown.
+void Ops(const std::string& name, bool as_markdown);
 
 }  // namespace doppio::cli

@@ -12,9 +12,53 @@ struct CommandLine {
   DeviceOptions options;
   std::string precision = "fp32";
   bool json = false;
+  TopClasses top;
+  std::vector<std::string> shapes;
+  bool dot = false;
+  bool markdown = false;
   std::vector<std::string> folders;
   std::string name;
 };
+
+// Each of its values is taken whole. By default, one in brackets would be split at its commas.
+void Repeated(CLI::Option* option) { option->allow_extra_args(false); }
+
+CLI::Option* AddPath(CLI::App& command, const std::string& name, auto& path, const std::string& help) {
+  return command.add_option_function<std::string>(
+      name, [&path](const std::string& text) { path = text; }, help);
+}
+
+void AddRoot(CLI::App& command, CommandLine& line) {
+  AddPath(command, "--root", line.options.root,
+          "The only folder that Load and Save may reach (default: the current one)")
+      ->check(CLI::ExistingDirectory);
+}
+
+void AddImageOptions(CLI::App& command, ImageOptions& image) {
+  CLI::App& group = *command.add_option_group("Images", "For JPEG and PNG inputs, and a PNG output");
+  const auto add_list = [&](const char* name, auto& values, char delimiter, int most, const char* help) {
+    return group.add_option(name, values, help)
+        ->delimiter(delimiter)
+        ->allow_extra_args(false)
+        ->expected(1, most);
+  };
+  const CLI::Range side(1, 1 << 16);
+  add_list("--resize", image.resize, 'x', 2, "The shorter side's new length, or both sides'")
+      ->type_name("N|HxW")
+      ->check(side);
+  add_list("--crop", image.crop, 'x', 2, "Then keep this much of the middle")
+      ->type_name("N|HxW")
+      ->check(side);
+  add_list("--mean", image.mean, ',', 3, "Taken from the values, which are 0 to 255")->type_name("A[,B,C]");
+  add_list("--std", image.deviation, ',', 3, "What they are then divided by")->type_name("A[,B,C]");
+  group.add_option("--channels", image.channels, "Default: bgr. With alpha, the tensor is uint8")
+      ->transform(CLI::IsMember({"bgr", "rgb", "gray", "bgra", "rgba"}, CLI::ignore_case));
+  group
+      .add_option_function<std::string>(
+          "--order", [&image](const std::string& order) { image.channels_last = order == "NHWC"; },
+          "Default: that of the image's first reader")
+      ->transform(CLI::IsMember({"NCHW", "NHWC"}, CLI::ignore_case));
+}
 
 void AddDeviceOptions(CLI::App& command, CommandLine& line) {
   const auto set_device = [&line](const std::string& text) {
@@ -31,9 +75,7 @@ void AddDeviceOptions(CLI::App& command, CommandLine& line) {
   command.add_option("--threads", line.options.threads, "CPU threads (default: all)")
       ->check(CLI::Range(1, 1024));
   command.add_flag("--no-optimize")->description("Run operators one by one, as every net is run at present");
-  command.add_option("--root")
-      ->description("The folder that file operators may reach; there are none at present")
-      ->check(CLI::ExistingDirectory);
+  AddRoot(command, line);
 }
 
 void AddModelOptions(CLI::App& command, CommandLine& line) {
@@ -45,29 +87,26 @@ void AddModelOptions(CLI::App& command, CommandLine& line) {
       line.files.inputs.emplace_back(pair.substr(0, sign), pair.substr(sign + 1));
     }
   };
-  const auto set = [](std::filesystem::path& path) {
-    return [&path](const std::string& text) { path = text; };
-  };
-  // Each of these is taken whole. By default, a value in brackets would be split at its commas.
-  const auto repeated = [](CLI::Option* option) { option->allow_extra_args(false); };
-  command
-      .add_option_function<std::string>(
-          "MODEL", set(line.files.model),
-          "A binary or text NetDef, or a folder with predict_net.pb and init_net.pb")
+  AddPath(command, "MODEL", line.files.model,
+          "A binary or text NetDef, a folder with predict_net.pb and init_net.pb, or a Predictor minidb")
       ->required();
-  command.add_option_function<std::string>("--init", set(line.files.init), "The net that makes the weights")
+  AddPath(command, "--init", line.files.init, "The net that makes the weights, or a minidb of them")
       ->type_name("NET");
-  repeated(
-      command
-          .add_option_function<std::vector<std::string>>("--input", add_inputs, "One input, from .npy or .pb")
-          ->type_name("NAME=FILE"));
-  command.add_option_function<std::string>("--inputs", set(line.files.tensors), "Inputs from a TensorProtos")
-      ->type_name("TENSORS.pb");
-  repeated(
+  Repeated(command
+               .add_option_function<std::vector<std::string>>("--input", add_inputs,
+                                                              "One input, from .npy, .pb, JPEG or PNG")
+               ->type_name("NAME=FILE"));
+  AddPath(command, "--inputs", line.files.tensors, "Inputs from a TensorProtos")->type_name("TENSORS.pb");
+  AddImageOptions(command, line.files.image);
+}
+
+void AddRunOptions(CLI::App& command, CommandLine& line) {
+  AddModelOptions(command, line);
+  Repeated(
       command.add_option("--fetch", line.files.fetches, "A blob to give out (default: the net's outputs)")
           ->type_name("NAME"));
   command.add_option("--out", line.files.out, "Where the outputs go (default: a summary on stdout)")
-      ->type_name("OUT.pb|OUT.npy|DIR/");
+      ->type_name("OUT.pb|OUT.npy|OUT.png|DIR/");
   AddDeviceOptions(command, line);
 }
 
@@ -79,14 +118,27 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
   CLI::App& run = *app.add_subcommand("run", "Run a net");
   CLI::App& bench = *app.add_subcommand("bench", "Time a net and its operators");
+  CLI::App& inspect = *app.add_subcommand("inspect", "Describe a model without running it");
   CLI::App& check = *app.add_subcommand("check", "Check folders of cases against their expected outputs");
   CLI::App& ops = *app.add_subcommand("ops", "List the operators, or explain one");
-  AddModelOptions(run, line);
-  AddModelOptions(bench, line);
+  AddRunOptions(run, line);
+  run.add_option("--top", line.top.count, "Print each row's K best classes")
+      ->type_name("K")
+      ->check(CLI::PositiveNumber);
+  AddPath(run, "--labels", line.top.labels, "Their names, one to a line (alone, it means --top 5)")
+      ->type_name("FILE");
+  AddModelOptions(inspect, line);
+  AddRoot(inspect, line);
+  Repeated(
+      inspect.add_option("--shape", line.shapes, "An input's shape, as in data=1,3,224,224 or ids=64:int32")
+          ->type_name("NAME=DIMS[:TYPE]"));
+  inspect.add_flag("--dot", line.dot, "Print the graph for Graphviz instead");
+  AddRunOptions(bench, line);
   bench.add_flag("--json", line.json, "Print JSON");
   check.add_option("DIR", line.folders, "Searched for folders that hold a net.pbtxt")->required();
   AddDeviceOptions(check, line);
-  ops.add_option("NAME", line.name, "An operator");
+  ops.add_flag("--markdown", line.markdown, "Explain all, as docs/operators.md does")
+      ->excludes(ops.add_option("NAME", line.name, "An operator"));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -95,9 +147,11 @@ int Main(int argc, char** argv) {
 
   Enforce(line.precision == "fp32",
           "--precision {} is not available: nets run at the precision of their tensors", line.precision);
-  if (run) Run(line.files, line.options);
+  if (!line.top.labels.empty() && line.top.count == 0) line.top.count = 5;
+  if (run) Run(line.files, line.options, line.top);
+  if (inspect) Inspect(line.files, line.options, line.shapes, line.dot);
   if (bench) Bench(line.files, line.options, line.json, start);
-  if (ops) Ops(line.name);
+  if (ops) Ops(line.name, line.markdown);
   const bool passed = !check || Check(line.folders, line.options);
   Enforce(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to stdout");
   return passed ? 0 : 1;

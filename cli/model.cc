@@ -1,8 +1,8 @@
 #include "doppio/cli/model.h"
 
 #include <algorithm>
-#include <set>
 
+#include "doppio/cli/inputs.h"
 #include "doppio/core/net_audit.h"
 #include "doppio/core/spelling.h"
 
@@ -10,29 +10,6 @@ namespace doppio::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A tensor given by name replaces its namesake in the TensorProtos.
-NamedTensors ReadInputs(const ModelFiles& files) {
-  NamedTensors inputs = files.tensors.empty() ? NamedTensors() : ReadTensors(files.tensors);
-  std::set<std::string> given;
-  for (const auto& [name, path] : files.inputs) {
-    Enforce(given.insert(name).second, "the input {} is given twice", Quoted{name});
-    inputs.emplace_back(name, ReadTensor(path));
-  }
-  return inputs;
-}
-
-std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net) {
-  std::vector<std::string> names = files.fetches;
-  if (names.empty()) names.assign(net.external_output().begin(), net.external_output().end());
-  if (names.empty() && !net.op().empty()) {
-    // Which is also what a binary net looks like that was cut off between two operators.
-    Warn("the net names no outputs, so those of its last operator are taken");
-    names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
-  }
-  DropRepeats(names);
-  return names;
-}
 
 // A misspelt name would leave the init net's placeholder in place, and the net would run on that.
 void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net,
@@ -68,21 +45,35 @@ bool LookSwapped(const NetDef& init, const NetDef& net) {
 
 }  // namespace
 
+bool ModelFiles::out_is_png() const { return UpperCase(out).ends_with(".PNG"); }
+
+std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net) {
+  std::vector<std::string> names = files.fetches;
+  if (names.empty()) names.assign(net.external_output().begin(), net.external_output().end());
+  if (names.empty() && !net.op().empty() && !net.op().rbegin()->output().empty()) {
+    // Which is also what a binary net looks like that was cut off between two operators.
+    Warn("the net names no outputs, so those of its last operator are taken");
+    names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
+  }
+  DropRepeats(names);
+  return names;
+}
+
 Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device)
     : workspace_(workspace) {
-  const bool is_folder = fs::is_directory(files.model);
-  path_ = is_folder ? files.model / "predict_net.pb" : files.model;
-  const fs::path init_path = is_folder && files.init.empty() ? files.model / "init_net.pb" : files.init;
+  SavedModel saved = ReadModel(files.model, files.init);
+  const NetDef &net = saved.net, &init = saved.init;
+  const fs::path& init_path = saved.init_path;
+  path_ = saved.net_path;
   for (const fs::path& path : {path_, init_path}) {
     std::error_code absent;
     Enforce(!fs::equivalent(path, files.out, absent), "{}: the outputs would replace the net",
             Printable(path.string()));
   }
-  const NetDef net = ReadNet(path_);
-  const NetDef init = init_path.empty() ? NetDef() : ReadNet(init_path);
-  inputs_ = ReadInputs(files);
+  inputs_ = ReadInputs(files, net);
 
   NetAudit audit;
+  for (const auto& [name, tensor] : saved.parameters) audit.Provide(name);
   std::string problems;
   const auto follow = [&](const fs::path& path, const NetDef& def) {
     const std::string found = WithinFile(path, [&] { return audit.Follow(def).Describe(); });
@@ -95,7 +86,7 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   if (!problems.empty()) Fail("{}{}", problems, LookSwapped(init, net) ? " (are the two nets swapped?)" : "");
   outputs_ = OutputNames(files, net);
   WithinFile(path_, [&] {
-    Enforce(!outputs_.empty(), "it has {}", net.op().empty() ? "no operators" : "no outputs");
+    Enforce(!outputs_.empty() || !net.op().empty(), "it has no operators");
     CheckInputsAreRead(inputs_, net, outputs_);
     for (const std::string& name : outputs_) {
       if (!audit.Provides(name))
@@ -106,7 +97,9 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   WarnOfPlaceholder(init, net, inputs_);
   if (device) workspace.context(*device);  // so that a missing GPU is not blamed on a file
   WithinFile(path_, [&] { net_.emplace(net, workspace, Placement{device}); });
-  WithinFile(init_path, [&] { workspace.RunNetOnce(init, device); });
+  for (auto& [name, tensor] : saved.parameters)
+    workspace.Feed(name, workspace.To(std::exchange(tensor, {}), device.value_or(kHost)));
+  WithinFile(init_path, [&] { workspace.RunNetOnce(std::move(saved.init), device); });
   for (auto& [name, tensor] : inputs_) tensor = workspace.To(tensor, device.value_or(kHost));
 }
 

@@ -3,24 +3,32 @@
 #include <filesystem>
 #include <optional>
 
+#include "doppio/cli/image.h"
 #include "doppio/core/net.h"
-#include "doppio/core/serialization.h"
+#include "doppio/core/saved_model.h"
 
 namespace doppio::cli {
 
 struct DeviceOptions {
   std::optional<Device> device;  // overrides the saved options
   int threads = 0;
+  std::optional<std::filesystem::path> root;
 };
 
 struct ModelFiles {
-  std::filesystem::path model;  // a net, or a folder with predict_net.pb and init_net.pb
+  std::filesystem::path model;  // see ReadModel
   std::filesystem::path init;
   std::filesystem::path tensors;  // a TensorProtos of inputs
   std::vector<std::pair<std::string, std::filesystem::path>> inputs;
   std::vector<std::string> fetches;
   std::string out;  // a file, or a folder if it ends in '/' or is one; may be empty
+  ImageOptions image;
+
+  bool out_is_png() const;
 };
+
+// The blobs to give out.
+std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net);
 
 // A net that is ready to run: read, audited, with its init net run and its inputs on the device.
 class Model {

@@ -1,8 +1,11 @@
 #include "doppio/core/arguments.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "doppio/core/schema.h"
+#include "doppio/core/serialization.h"
 #include "doppio/core/spelling.h"
 #include "doppio/core/tensor_proto.h"
 #include "doppio/proto/netdef.pb.h"
@@ -24,6 +27,7 @@ bool HoldsNothing(const Argument& argument) {
 
 Arguments::Arguments(const OperatorDef& def) : def_(def), schema_(OperatorSchema::Get(def.type())) {}
 
+const std::string& Arguments::type() const { return def_.type(); }
 int Arguments::inputs() const { return def_.input_size(); }
 int Arguments::outputs() const { return def_.output_size(); }
 
@@ -73,6 +77,16 @@ std::string Arguments::String(std::string_view name, std::string_view otherwise)
   return argument->s();
 }
 
+int Arguments::Choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
+  const std::string value = String(name, *choices.begin());
+  for (const std::string_view& choice : choices) {
+    if (UpperCase(value) == UpperCase(std::string(choice)))
+      return static_cast<int>(&choice - choices.begin());
+  }
+  Refuse(name, fmt::format("{} or {}, not {}", fmt::join(choices.begin(), choices.end() - 1, ", "),
+                           choices.end()[-1], Quoted{value}));
+}
+
 Dims Arguments::Ints(std::string_view name) const {
   const Argument* argument = Find(name);
   if (argument == nullptr) return {};
@@ -88,10 +102,20 @@ ArrayRef<float> Arguments::Floats(std::string_view name) const {
   return {argument->floats().data(), static_cast<size_t>(argument->floats_size())};
 }
 
-const NetDef* Arguments::Net(std::string_view name) const {
+std::vector<std::string> Arguments::Strings(std::string_view name) const {
   const Argument* argument = Find(name);
-  if (argument != nullptr && !argument->has_n()) Refuse(name, "a net");
-  return argument != nullptr ? &argument->n() : nullptr;
+  if (argument == nullptr) return {};
+  if (argument->has_s()) return {argument->s()};
+  if (argument->strings().empty() && !HoldsNothing(*argument)) Refuse(name, "a list of strings");
+  return {argument->strings().begin(), argument->strings().end()};
+}
+
+std::shared_ptr<const NetDef> Arguments::Net(std::string_view name) const {
+  const Argument* argument = Find(name);
+  if (argument == nullptr) return nullptr;
+  if (argument->has_n()) return {std::shared_ptr<void>(), &argument->n()};
+  if (!argument->has_s()) Refuse(name, "a net");
+  return Within([&] { return name; }, [&] { return std::make_shared<NetDef>(ParseNetText(argument->s())); });
 }
 
 ScalarType Arguments::Type(std::string_view name, ScalarType otherwise) const {
@@ -103,10 +127,11 @@ ScalarType Arguments::Type(std::string_view name, ScalarType otherwise) const {
   return ScalarTypeOf(type);
 }
 
-bool Arguments::ChannelsLast() const {
-  const std::string order = UpperCase(String("order", "NCHW"));
-  if (order != "NCHW" && order != "NHWC") Refuse("order", fmt::format("NCHW or NHWC, not {}", Quoted{order}));
-  return order == "NHWC";
+bool Arguments::ChannelsLast() const { return Choice("order", {"NCHW", "NHWC"}) == 1; }
+
+std::optional<uint32_t> Arguments::RandomSeed() const {
+  const DeviceOption& option = def_.device_option();
+  return option.has_random_seed() ? std::optional(option.random_seed()) : std::nullopt;
 }
 
 }  // namespace doppio

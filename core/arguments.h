@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "doppio/utils/dims.h"
 
@@ -21,6 +23,8 @@ class Arguments {
  public:
   explicit Arguments(const OperatorDef& def);
 
+  const OperatorDef& def() const { return def_; }
+  const std::string& type() const;
   int inputs() const;
   int outputs() const;
 
@@ -32,19 +36,30 @@ class Arguments {
   int64_t Positive(std::string_view name, int64_t otherwise) const;
   bool Flag(std::string_view name, bool otherwise = false) const { return Int(name, otherwise ? 1 : 0) != 0; }
   double Float(std::string_view name, double otherwise) const;
+  float Float32(std::string_view name, float otherwise) const {
+    return static_cast<float>(Float(name, otherwise));
+  }
   std::string String(std::string_view name, std::string_view otherwise) const;
+
+  // The place of a string among `choices`, of which the first is the default. Letter case does not matter.
+  int Choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
   // Empty if absent. A single integer counts as a list of one.
   Dims Ints(std::string_view name) const;
   ArrayRef<float> Floats(std::string_view name) const;
+  std::vector<std::string> Strings(std::string_view name) const;
 
-  const NetDef* Net(std::string_view name) const;
+  // Null if absent. Older exporters stored a net as text.
+  std::shared_ptr<const NetDef> Net(std::string_view name) const;
 
   // A TensorProto.DataType, by number or by name.
   ScalarType Type(std::string_view name, ScalarType otherwise) const;
 
   // Whether `order` is NHWC rather than NCHW.
   bool ChannelsLast() const;
+
+  // From the device option.
+  std::optional<uint32_t> RandomSeed() const;
 
  private:
   const Argument* Find(std::string_view name) const;

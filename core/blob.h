@@ -3,11 +3,18 @@
 #include <any>
 #include <utility>
 
+#include "doppio/core/tensor.h"
+
 namespace doppio {
 
 // What a name in a Workspace stands for: nearly always a Tensor, but any copyable value will do.
 class Blob {
  public:
+  Blob() = default;
+  Blob(const Blob&) = delete;
+  Blob& operator=(const Blob&) = delete;
+  ~Blob() { Leave(); }
+
   bool empty() const { return !value_.has_value(); }
 
   // Null if the blob holds something else.
@@ -23,15 +30,20 @@ class Blob {
 
   template <class T>
   void Set(T value) {
-    if (T* held = GetMutable<T>()) {
-      *held = std::move(value);
-    } else {
-      value_ = std::move(value);
-    }
+    Leave();
+    value_ = std::move(value);
   }
+  void Set(Tensor tensor);
+
+  // Takes the other's tensor, and becomes its alias: a tensor that is set in one then shows in the other, in
+  // that one's shape. A tensor of another type or size ends that.
+  void Join(Blob& other);
 
  private:
+  void Leave();
+
   std::any value_;
+  Blob* next_alias_ = this;  // they form a ring
 };
 
 }  // namespace doppio

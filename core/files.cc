@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
+#include <utility>
 
 #include "doppio/utils/error.h"
 
@@ -15,9 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct CloseFile {
-  void operator()(FILE* file) const { std::fclose(file); }
-};
 using File = std::unique_ptr<FILE, CloseFile>;
 
 void CheckSystem(bool succeeded, std::string_view action) {
@@ -26,22 +23,51 @@ void CheckSystem(bool succeeded, std::string_view action) {
 
 }  // namespace
 
-std::string ReadFile(const fs::path& path) {
-  const File file(std::fopen(path.c_str(), "rb"));
-  CheckSystem(file != nullptr, "open");
-  // One more than its size, to meet the end in one read. A pipe has no size, and grows the buffer instead.
-  std::string bytes(fs::is_regular_file(path) ? fs::file_size(path) + 1 : 1 << 16, '\0');
-  size_t size = 0;
-  while ((size += std::fread(&bytes[size], 1, bytes.size() - size, file.get())) == bytes.size())
-    bytes.resize(2 * size);
-  CheckSystem(std::ferror(file.get()) == 0, "read");
-  bytes.resize(size);
-  Enforce(!bytes.starts_with("version https://git-lfs"),
+InputFile::InputFile(const fs::path& path) : file_(std::fopen(path.c_str(), "rb")) {
+  CheckSystem(file_ != nullptr, "open");
+  size_ = fs::is_regular_file(path) ? static_cast<int64_t>(fs::file_size(path)) : -1;
+}
+
+size_t InputFile::Read(void* to, size_t bytes) {
+  const size_t size = std::fread(to, 1, bytes, file_.get());
+  CheckSystem(std::ferror(file_.get()) == 0, "read");
+  const std::string_view read(static_cast<const char*>(to), size);
+  Enforce(!std::exchange(at_start_, false) || !read.starts_with("version https://git-lfs"),
           "it is a Git LFS pointer, not the file itself; fetch that with 'git lfs pull'");
+  return size;
+}
+
+std::string InputFile::Read(size_t bytes) {
+  std::string read(bytes, '\0');
+  read.resize(Read(read.data(), bytes));
+  return read;
+}
+
+void InputFile::AppendRest(std::string& bytes) {
+  // One more than its size, to meet the end in one read. A pipe has no size, and grows the buffer instead.
+  size_t size = bytes.size();
+  bytes.resize(std::max<int64_t>(size_, size + BUFSIZ) + 1);
+  while ((size += Read(&bytes[size], bytes.size() - size)) == bytes.size()) bytes.resize(2 * size);
+  bytes.resize(size);
+}
+
+int64_t InputFile::RegularSize() const {
+  Enforce(size_ >= 0, "it is not a regular file");
+  return size_;
+}
+
+void InputFile::Seek(int64_t offset) { CheckSystem(fseeko(file_.get(), offset, SEEK_SET) == 0, "read"); }
+
+std::string ReadFile(const fs::path& path) {
+  std::string bytes;
+  InputFile(path).AppendRest(bytes);
   return bytes;
 }
 
-PendingFile::PendingFile(const fs::path& path, std::initializer_list<std::string_view> parts) : path_(path) {
+PendingFile::PendingFile(const fs::path& path, std::initializer_list<std::string_view> parts)
+    : PendingFile(path, [&](Sink write) { std::ranges::for_each(parts, write); }) {}
+
+PendingFile::PendingFile(const fs::path& path, c10::function_ref<void(Sink)> write_all) : path_(path) {
   static std::atomic<int> serial = 0;
   const fs::file_status old = fs::status(path);
   Enforce(!fs::exists(old) || fs::is_regular_file(old), "it exists, and is not a regular file");
@@ -50,9 +76,9 @@ PendingFile::PendingFile(const fs::path& path, std::initializer_list<std::string
   CheckSystem(file != nullptr, "create");
   try {
     if (fs::exists(old)) fs::permissions(temporary_, old.permissions());
-    for (const std::string_view part : parts) {
+    write_all([&](std::string_view part) {
       CheckSystem(std::fwrite(part.data(), 1, part.size(), file.get()) == part.size(), "write");
-    }
+    });
     CheckSystem(std::fflush(file.get()) == 0, "write");
     // Or a crash just after the rename could leave neither the old contents nor the new.
     if (fs::exists(old)) CheckSystem(fsync(fileno(file.get())) == 0, "write");

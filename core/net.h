@@ -21,6 +21,9 @@ class Net {
   // The net must not outlive the workspace. It needs nothing from `def` after this.
   Net(const NetDef& def, Workspace& workspace, const Placement& placement = {});
 
+  // Builds, runs and frees one operator after the other.
+  static void RunOnce(NetDef def, Workspace& workspace, const Placement& placement);
+
   // Runs the net and waits for it.
   void Run();
 
@@ -31,6 +34,9 @@ class Net {
   const std::vector<Entry>& entries() const { return entries_; }
 
  private:
+  explicit Net(Workspace& workspace) : workspace_(workspace) {}
+
+  void Add(const OperatorDef& op, const Placement& of_net);
   std::string Describe(size_t index) const;
 
   Workspace& workspace_;

@@ -30,17 +30,23 @@ void NetAudit::Follow(const NetDef& net, Findings& findings) {
       if (!Provides(input)) findings.missing_blobs.push_back(input);
     }
     if (const OperatorSchema* schema = OperatorSchema::Find(op.type())) {
-      // An operator's nets are alternatives, so none may count on what another writes.
+      const Arguments arguments(op);
+      NetAudit inside;
+      inside.outer_ = this;
+      for (const std::string& blob : schema->ProvidedInside(arguments)) inside.Provide(blob);
+      // An operator's nets may be alternatives, so none may count on what another writes.
       std::set<std::string> written;
       for (const std::string_view argument : schema->net_arguments()) {
-        const NetDef* nested = Arguments(op).Net(argument);
+        const auto nested = arguments.Net(argument);
         if (nested == nullptr) continue;
         NetAudit branch;
-        branch.outer_ = this;
+        branch.outer_ = &inside;
         branch.Follow(*nested, findings);
         written.merge(branch.provided_);
+        open_ |= branch.open_;
       }
       provided_.merge(written);
+      open_ |= schema->MakesUnlistedBlobs(arguments);
     } else {
       findings.unknown_operators.push_back(op.type());
     }

@@ -17,7 +17,7 @@ class NetAudit {
  public:
   void Provide(const std::string& blob) { provided_.insert(blob); }
   bool Provides(const std::string& blob) const {
-    return provided_.contains(blob) || (outer_ != nullptr && outer_->Provides(blob));
+    return open_ || provided_.contains(blob) || (outer_ != nullptr && outer_->Provides(blob));
   }
   std::vector<std::string> provided() const { return {provided_.begin(), provided_.end()}; }
 
@@ -36,6 +36,7 @@ class NetAudit {
   void Follow(const NetDef& net, Findings& findings);
 
   std::set<std::string> provided_;
+  bool open_ = false;  // an operator made blobs whose names only a run can tell
   const NetAudit* outer_ = nullptr;
 };
 

@@ -15,6 +15,16 @@ Dims Input::Integers() const {
   return values;
 }
 
+int64_t Input::Integer() const {
+  ExpectCount(1);
+  return Integers()[0];
+}
+
+void Input::ExpectIndexVector() const {
+  ExpectType(kIndices);
+  ExpectRank(1, 1);
+}
+
 void Input::ExpectTypeIn(ArrayRef<ScalarType> types) const {
   if (std::find(types.begin(), types.end(), dtype) != types.end()) return;
   std::string names;

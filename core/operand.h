@@ -12,6 +12,7 @@ namespace doppio {
 struct Input : TensorType {
   std::string_view name;
   const void* pointer = nullptr;
+  int64_t version = 0;  // of a packed input: it changes with the elements, and tells Prepare to pack anew
 
   template <class T>
   const T* data() const {
@@ -40,8 +41,12 @@ struct Input : TensorType {
   void ExpectLike(const Input& other) const;
   void ExpectDims(IntArrayRef expected) const;
   void ExpectCount(int64_t expected) const;
+  void ExpectIndexVector() const;  // int32 or int64, with one axis
   void ExpectRank(int least, int most = kMaxRank) const;
   [[noreturn]] void Refuse(std::string_view requirement) const;
+
+  // The one element of an int32 or int64 input on the host.
+  int64_t Integer() const;
 
   // `axis` counted from the front.
   int Axis(int64_t axis) const;
@@ -49,7 +54,8 @@ struct Input : TensorType {
 
 struct Output : TensorType {
   void* pointer = nullptr;
-  // For operators that only bound their rows: where, on the device, Run stores how many there are.
+  // For operators that only bound their rows: where, on the device, Run stores how many this output has.
+  // The counts of neighbouring outputs are neighbours.
   int64_t* rows = nullptr;
 
   template <class T>

@@ -28,13 +28,15 @@ void RegisterOperator(DeviceType device, const std::string& type, const std::str
 }
 
 std::unique_ptr<OperatorBase> CreateOperator(const OperatorDef& def, DeviceType device) {
-  OperatorSchema::Get(def.type()).Verify(def);
+  const OperatorSchema& schema = OperatorSchema::Get(def.type());
+  schema.Verify(def);
+  const std::string type(schema.runs_as());
   const Arguments arguments(def);
   std::istringstream wishes(def.engine());
   for (std::string engine; std::getline(wishes, engine, ',');) {
-    if (auto op = RegistryOf(device).Create(Key(def.type(), engine), arguments)) return op;
+    if (auto op = RegistryOf(device).Create(Key(type, engine), arguments)) return op;
   }
-  return RegistryOf(device).Create(Key(def.type(), ""), arguments);
+  return RegistryOf(device).Create(Key(type, ""), arguments);
 }
 
 }  // namespace doppio

@@ -6,9 +6,11 @@
 
 #include "doppio/core/arguments.h"
 #include "doppio/core/gradient.h"
+#include "doppio/core/indices.h"
 #include "doppio/core/operand.h"
 #include "doppio/core/schema.h"
 #include "doppio/utils/backend.h"
+#include "doppio/utils/scratch.h"
 
 namespace doppio {
 
@@ -20,6 +22,9 @@ class OperatorBase {
   // Checks the inputs and gives the outputs' types; those of optional outputs that the net lacks are dropped.
   // Nothing else checks types or shapes.
   virtual TensorTypes Infer(Inputs in) const = 0;
+
+  // Of convolutions and matrix products, for `doppio inspect`. Infer has accepted the inputs.
+  virtual double MultiplyAdds(Inputs /*in*/) const { return 0; }
 
   // These two are for executors; operators override their namesakes in Operator<Context>.
   virtual int64_t PrepareOn(DeviceContext& context, Inputs in, Outputs out) = 0;
@@ -43,6 +48,32 @@ class Operator : public OperatorBase {
     Run(static_cast<Context&>(context), in, out);
   }
 };
+
+// An operator that takes its scratch as it goes. Prepare calls Work with a Scratch that only measures; Work
+// then returns as soon as it has taken all that it needs, and before it queues anything.
+template <class Context>
+class ScratchOperator : public Operator<Context> {
+ public:
+  virtual void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const = 0;
+
+  int64_t Prepare(Context& context, Inputs in, Outputs out) override {
+    Scratch scratch;
+    Work(context, scratch, in, out);
+    return scratch.bytes();
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    Scratch scratch(context);
+    Work(context, scratch, in, out);
+  }
+};
+
+// How many of `items` to take through scratch in one pass: what a CPU's cache holds, or keeps a GPU busy.
+template <class Context>
+int64_t ItemsInPass(int64_t items, int64_t item_bytes) {
+  constexpr int64_t kPassBytes = Context::kDeviceType == DeviceType::CPU ? 2 << 20 : 64 << 20;
+  return std::min(items, std::max<int64_t>(kPassBytes / std::max<int64_t>(item_bytes, 1), 1));
+}
 
 // Each device has a registry. An operator may have several engines there; a net's `engine` wishes choose
 // among them, and otherwise the preferred one runs, or else the one without a name.
@@ -88,6 +119,10 @@ inline constexpr bool kCompilingForHost = BackendContext::kDeviceType == DeviceT
 #define DOPPIO_OPERATOR(type, ...)       \
   DOPPIO_REGISTER((#type), __VA_ARGS__); \
   DOPPIO_SCHEMA(type)
+
+// Another name for an operator that stands earlier in the same file.
+#define DOPPIO_SYNONYM(type, original) \
+  DOPPIO_SCHEMA(type).RunsAs(#original).Doc("Another name for " #original ".")
 
 // Registers another implementation. `use` is kOnRequest or kPreferred.
 #define DOPPIO_ENGINE(type, engine, use, ...) \

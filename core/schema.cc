@@ -48,7 +48,7 @@ bool Contains(const List& list, const Value& value) {
 void VerifyCount(const std::vector<std::string_view>& names, int count, std::string_view what) {
   const auto required =
       std::count_if(names.begin(), names.end(), [](auto name) { return !name.starts_with('['); });
-  const bool open = !names.empty() && names.back().ends_with("...");
+  const bool open = std::ranges::any_of(names, [](auto name) { return name.ends_with("..."); });
   if (count >= required && (open || count <= names.size())) return;
   Fail("it has {} {}{}, but takes ({})", count, what, count == 1 ? "" : "s",
        fmt::to_string(fmt::join(names, ", ")));
@@ -58,7 +58,7 @@ void VerifyCount(const std::vector<std::string_view>& names, int count, std::str
 
 OperatorSchema& OperatorSchema::Declare(std::string_view type) {
   auto& [name, schema] = *Schemas().try_emplace(std::string(type)).first;
-  schema.type_ = name;
+  schema.type_ = schema.runs_as_ = name;
   return schema;
 }
 
@@ -104,6 +104,35 @@ OperatorSchema& OperatorSchema::NetArg(std::string_view name, std::string_view t
   return Arg(name, text);
 }
 
+OperatorSchema& OperatorSchema::Ignores(Names names) {
+  ignored_.insert(ignored_.end(), names);
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::ProvidesInside(BlobLister list) {
+  provided_inside_ = list;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::MakesUnlistedBlobs(std::string_view flag) {
+  unlisted_blobs_flag_ = flag;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::Extends(std::string_view type) {
+  const std::string_view own_type = type_;
+  *this = Get(std::string(type));
+  base_ = type_;
+  type_ = runs_as_ = own_type;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::RunsAs(std::string_view type) {
+  Extends(type);
+  runs_as_ = base_;
+  return *this;
+}
+
 OperatorSchema& OperatorSchema::With(void (*common)(OperatorSchema&)) {
   common(*this);
   return *this;
@@ -124,6 +153,11 @@ OperatorSchema& OperatorSchema::HostInput(int input, std::string_view flag) {
   return *this;
 }
 
+OperatorSchema& OperatorSchema::InspectedInput(int input) {
+  inspected_inputs_.push_back(input);
+  return *this;
+}
+
 OperatorSchema& OperatorSchema::HostOutput(int output) {
   host_outputs_.push_back(output);
   return *this;
@@ -139,9 +173,13 @@ OperatorSchema& OperatorSchema::BoundsRows() {
   return *this;
 }
 
-OperatorSchema& OperatorSchema::ChecksIndices(int input) {
-  Enforce(checked_input_ < 0, "{} can check the indices of only one input", type_);
-  checked_input_ = input;
+OperatorSchema& OperatorSchema::ChecksIndices() {
+  checks_indices_ = true;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::TakesQuantized() {
+  takes_quantized_ = true;
   return *this;
 }
 
@@ -160,6 +198,15 @@ bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
   });
 }
 
+std::vector<std::string> OperatorSchema::ProvidedInside(const Arguments& arguments) const {
+  return provided_inside_ != nullptr ? provided_inside_(arguments) : std::vector<std::string>();
+}
+
+bool OperatorSchema::MakesUnlistedBlobs(const Arguments& arguments) const {
+  return !unlisted_blobs_flag_.empty() && arguments.Flag(unlisted_blobs_flag_);
+}
+
+bool OperatorSchema::IsInspectedInput(int input) const { return Contains(inspected_inputs_, input); }
 bool OperatorSchema::IsHostOutput(int output) const { return Contains(host_outputs_, output); }
 bool OperatorSchema::IsPackedInput(int input) const { return Contains(packed_inputs_, input); }
 
@@ -167,11 +214,12 @@ void OperatorSchema::Verify(const OperatorDef& def) const {
   VerifyCount(inputs_, def.input_size(), "input");
   VerifyCount(outputs_, def.output_size(), "output");
   for (const Argument& argument : def.arg()) {
-    if (Declares(argument.name()) || Contains(kHarmlessArguments, argument.name())) continue;
+    const std::string& given = argument.name();
+    if (Declares(given) || Contains(ignored_, given) || Contains(kHarmlessArguments, given)) continue;
     std::vector<std::string> known;
     for (const auto& [name, text] : arguments_) known.emplace_back(name);
-    Warn(fmt::format("{} has no argument {}, so it has no effect{}", type_, Quoted{argument.name()},
-                     DidYouMean(argument.name(), known)));
+    Warn(fmt::format("{} has no argument {}, so it has no effect{}", type_, Quoted{given},
+                     DidYouMean(given, known)));
   }
 }
 
@@ -180,12 +228,9 @@ std::string_view OperatorSchema::Summary() const {
   return end == std::string_view::npos ? doc_ : doc_.substr(0, end + 1);
 }
 
-std::string OperatorSchema::Manual() const {
-  std::string text =
-      fmt::format("{}({}) -> {}\n\n{}\n", type_, fmt::join(inputs_, ", "), fmt::join(outputs_, ", "), doc_);
-  if (!arguments_.empty()) text += "\nArguments:\n";
-  for (const auto& [name, help] : arguments_) text += fmt::format("  {:<20}{}\n", name, help);
-  return text;
+std::string OperatorSchema::Signature() const {
+  return fmt::format("{}({}){}{}", type_, fmt::join(inputs_, ", "), outputs_.empty() ? "" : " -> ",
+                     fmt::join(outputs_, ", "));
 }
 
 }  // namespace doppio

@@ -30,8 +30,24 @@ class OperatorSchema {
   OperatorSchema& Arg(std::string_view name, std::string_view text);
   OperatorSchema& Order() { return Arg("order", "NCHW (default) or NHWC."); }
 
+  // Arguments that real nets carry, and that have no effect on any result.
+  OperatorSchema& Ignores(Names names);
+
   // An argument that holds a net which the operator runs.
   OperatorSchema& NetArg(std::string_view name, std::string_view text);
+
+  // Lists the blobs that the operator itself provides to its nets.
+  using BlobLister = std::vector<std::string> (*)(const Arguments&);
+  OperatorSchema& ProvidesInside(BlobLister list);
+
+  // With the argument `flag` set, the operator makes blobs that it does not list.
+  OperatorSchema& MakesUnlistedBlobs(std::string_view flag);
+
+  // Starts from the inputs, outputs, arguments and facts of a schema that was declared earlier.
+  OperatorSchema& Extends(std::string_view type);
+
+  // The same, and that operator's classes and engines run this one too.
+  OperatorSchema& RunsAs(std::string_view type);
 
   // Adds what several operators have in common.
   OperatorSchema& With(void (*common)(OperatorSchema&));
@@ -46,34 +62,48 @@ class OperatorSchema {
   // Infer reads this input's elements: always, or if the argument `flag` is set.
   OperatorSchema& HostInput(int input, std::string_view flag = {});
 
+  // Infer reads this input's elements too, but Run has them on the device.
+  OperatorSchema& InspectedInput(int input);
+
   // Run writes this output from the host.
   OperatorSchema& HostOutput(int output);
 
   // Prepare reads this input's elements, to pack them, and must be called again when they change.
   OperatorSchema& PackedInput(int input);
 
-  // Infer gives only a bound on the outputs' first axis, and Run stores the true size in Output::rows.
+  // Infer gives only bounds on the outputs' first axes, and Run stores true sizes in Output::rows.
   OperatorSchema& BoundsRows();
 
-  // Run reports a bad element of this input, and of no other, through the context's IndexFault.
-  OperatorSchema& ChecksIndices(int input);
+  // Run may report bad indices or lengths (core/indices.h).
+  OperatorSchema& ChecksIndices();
+
+  // Inputs may be quantized. Other operators never see one that is.
+  OperatorSchema& TakesQuantized();
 
   bool Declares(std::string_view argument) const;
   bool AllowsInPlace(int input, int output) const;
   bool IsHostInput(int input, const Arguments& arguments) const;
+  bool IsInspectedInput(int input) const;
   bool IsHostOutput(int output) const;
   bool IsPackedInput(int input) const;
   bool is_view() const { return is_view_; }
   bool bounds_rows() const { return bounds_rows_; }
-  int checked_input() const { return checked_input_; }  // or -1
+  bool checks_indices() const { return checks_indices_; }
+  bool takes_quantized() const { return takes_quantized_; }
+  std::string_view runs_as() const { return runs_as_; }
   const std::vector<std::string_view>& net_arguments() const { return net_arguments_; }
+  std::vector<std::string> ProvidedInside(const Arguments& arguments) const;
+  bool MakesUnlistedBlobs(const Arguments& arguments) const;
 
   // Fails on a wrong number of inputs or outputs, and warns of arguments that nothing will read.
   void Verify(const OperatorDef& def) const;
 
-  // The first sentence of the documentation, and all of it.
+  // The documentation: its first sentence, "Type(inputs) -> outputs", and the parts of the rest.
   std::string_view Summary() const;
-  std::string Manual() const;
+  std::string Signature() const;
+  std::string_view doc() const { return doc_; }
+  std::string_view base() const { return base_; }  // the schema that this extends, if any
+  const std::vector<std::pair<std::string_view, std::string_view>>& arguments() const { return arguments_; }
 
  private:
   std::string_view type_;
@@ -84,9 +114,16 @@ class OperatorSchema {
   std::vector<std::string_view> net_arguments_;
   std::vector<std::pair<int, int>> in_place_;
   std::vector<std::pair<int, std::string_view>> host_inputs_;
+  std::vector<int> inspected_inputs_;
   std::vector<int> host_outputs_;
   std::vector<int> packed_inputs_;
-  int checked_input_ = -1;
+  std::vector<std::string_view> ignored_;
+  std::string_view base_;
+  std::string_view runs_as_;
+  std::string_view unlisted_blobs_flag_;
+  BlobLister provided_inside_ = nullptr;
+  bool checks_indices_ = false;
+  bool takes_quantized_ = false;
   bool is_view_ = false;
   bool bounds_rows_ = false;
 };

@@ -8,6 +8,7 @@
 
 #include "doppio/core/files.h"
 #include "doppio/core/npy.h"
+#include "doppio/core/spelling.h"
 #include "doppio/core/tensor_proto.h"
 
 namespace doppio {
@@ -24,6 +25,23 @@ struct FirstError : pb::io::ErrorCollector {
   }
 };
 
+// What has been read of a file, and then the rest.
+class RestOfFile final : public pb::io::CopyingInputStream {
+ public:
+  RestOfFile(std::string_view head, InputFile& file) : head_(head), file_(file) {}
+
+  int Read(void* buffer, int size) override {
+    if (head_.empty()) return static_cast<int>(file_.Read(buffer, size));
+    const size_t copied = head_.copy(static_cast<char*>(buffer), size);
+    head_.remove_prefix(copied);
+    return static_cast<int>(copied);
+  }
+
+ private:
+  std::string_view head_;
+  InputFile& file_;
+};
+
 // Binary nets are full of control characters: the tag of an operator is one.
 bool LooksLikeText(std::string_view bytes) {
   return std::none_of(bytes.begin(), bytes.end(),
@@ -35,13 +53,12 @@ void RefuseOtherFormats(std::string_view bytes) {
   using namespace std::string_view_literals;
   constexpr auto kSignatures = std::to_array<std::pair<std::string_view, std::string_view>>({
       {kNpyMagic, "a .npy file, which holds one tensor without a name"},
-      {"\xff\xfe", "UTF-16 text; save it as UTF-8"},
-      {"\xfe\xff", "UTF-16 text; save it as UTF-8"},
       {"\x1f\x8b", "compressed with gzip"},
       {"PK\3\4", "a zip archive, as .npz files are; unpack it"},
       {"\x89PNG", "a PNG image"},
       {"\xff\xd8\xff", "a JPEG image"},
   });
+  Utf8Text(bytes);
   for (const auto& [signature, what] : kSignatures) Enforce(!bytes.starts_with(signature), "it is {}", what);
 }
 
@@ -62,6 +79,7 @@ std::string FileNameOf(std::string_view blob) {
 }
 
 std::unique_ptr<PendingFile> PendingNpy(const fs::path& path, const Tensor& tensor) {
+  Enforce(tensor.dtype() != kString, "strings can go only into a .pb file");
   const Tensor stored = InStorableType(tensor);
   const std::string_view data(static_cast<const char*>(stored.raw_data()), stored.type().bytes());
   return std::make_unique<PendingFile>(
@@ -71,9 +89,8 @@ std::unique_ptr<PendingFile> PendingNpy(const fs::path& path, const Tensor& tens
 }  // namespace
 
 NetDef ParseNetText(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   constexpr int kDeepest = 100;  // as for binary messages
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = Utf8Text(text);
   Enforce(text.size() <= INT32_MAX, "it is larger than the 2 GB that a protobuf message can be");
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   FirstError error;
@@ -87,14 +104,24 @@ NetDef ParseNetText(std::string_view text) {
 
 NetDef ReadNet(const fs::path& path) {
   return WithinFile(path, [&] {
-    const std::string bytes = ReadFile(path);
-    Enforce(!bytes.empty(), "the file is empty");
-    Enforce(path.extension() != ".minidb", "minidb files are not supported");
-    RefuseOtherFormats(bytes);
-    if (LooksLikeText(bytes)) return ParseNetText(bytes);
+    constexpr size_t kTellingBytes = 1 << 16;
+    InputFile file(path);
+    std::string head = file.Read(kTellingBytes);
+    Enforce(!head.empty(), "the file is empty");
+    RefuseOtherFormats(head);
+    if (LooksLikeText(head)) {
+      file.AppendRest(head);
+      return ParseNetText(head);
+    }
+    // An init net is as large as its weights, so its bytes are not held beside them.
+    RestOfFile source(head, file);
+    pb::io::CopyingInputStreamAdaptor stream(&source, kTellingBytes);
+    const pb::LogSilencer quiet;
     NetDef net;
+    const bool parses = net.ParseFromZeroCopyStream(&stream);
+    Enforce(stream.ByteCount() < INT32_MAX, "it is larger than the 2 GB that a protobuf message can be");
     // Later exporters added fields, so unknown ones are suspect only where there is no operator.
-    const bool clean = ParsesAs(bytes, net) || (!net.op().empty() && net.ParseFromString(bytes));
+    const bool clean = parses && (net.unknown_fields().empty() || !net.op().empty());
     const bool typed =
         std::all_of(net.op().begin(), net.op().end(), [](const OperatorDef& op) { return op.has_type(); });
     const bool plausible = !net.op().empty() || LooksLikeText(net.name());
@@ -103,20 +130,21 @@ NetDef ReadNet(const fs::path& path) {
   });
 }
 
+Tensor DecodeTensorFile(const std::string& bytes) {
+  if (bytes.starts_with(kNpyMagic)) return DecodeNpy(bytes);
+  Enforce(!bytes.empty(), "the file is empty");
+  RefuseOtherFormats(bytes);
+  if (TensorProtos protos; ParsesAs(bytes, protos)) {
+    Enforce(protos.protos_size() == 1, "it holds {} tensors, where one is needed", protos.protos_size());
+    return DecodeTensor(protos.protos(0));
+  }
+  TensorProto proto;
+  Enforce(ParsesAs(bytes, proto), "it is truncated, or neither a .npy file nor a TensorProto");
+  return DecodeTensor(proto);
+}
+
 Tensor ReadTensor(const fs::path& path) {
-  return WithinFile(path, [&] {
-    const std::string bytes = ReadFile(path);
-    if (bytes.starts_with(kNpyMagic)) return DecodeNpy(bytes);
-    Enforce(!bytes.empty(), "the file is empty");
-    RefuseOtherFormats(bytes);
-    if (TensorProtos protos; ParsesAs(bytes, protos)) {
-      Enforce(protos.protos_size() == 1, "it holds {} tensors, where one is needed", protos.protos_size());
-      return DecodeTensor(protos.protos(0));
-    }
-    TensorProto proto;
-    Enforce(ParsesAs(bytes, proto), "it is truncated, or neither a .npy file nor a TensorProto");
-    return DecodeTensor(proto);
-  });
+  return WithinFile(path, [&] { return DecodeTensorFile(ReadFile(path)); });
 }
 
 NamedTensors ReadTensors(const fs::path& path) {

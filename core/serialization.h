@@ -25,6 +25,7 @@ NetDef ParseNetText(std::string_view text);
 
 // A .npy file, or a TensorProtos with one entry, or a TensorProto.
 Tensor ReadTensor(const std::filesystem::path& path);
+Tensor DecodeTensorFile(const std::string& bytes);
 
 // A TensorProtos with named entries.
 NamedTensors ReadTensors(const std::filesystem::path& path);

@@ -30,6 +30,13 @@ std::string UpperCase(std::string text) {
   return text;
 }
 
+std::string_view Utf8Text(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  Enforce(!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff"),
+          "it is UTF-16 text; save it as UTF-8");
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
 std::string DidYouMean(std::string_view name, const std::vector<std::string>& known) {
   constexpr size_t kLongestTyped = 200;
   if (name.size() > kLongestTyped) return "";

@@ -29,7 +29,8 @@ class OperatorStep final : public Step {
     Enforce(op_ != nullptr, "it does not run on {}", device.str());
     const Arguments arguments(def);
     for (int index = 0; index < def.input_size(); ++index) {
-      sources_.push_back({.name = def.input(index), .read_by_infer = schema_.IsHostInput(index, arguments)});
+      const bool on_host = schema_.IsHostInput(index, arguments);
+      sources_.push_back({def.input(index), on_host, on_host || schema_.IsInspectedInput(index)});
     }
   }
 
@@ -48,7 +49,7 @@ class OperatorStep final : public Step {
       out_[index].pointer = const_cast<void*>(results.back().raw_data());
     }
     op_->RunOn(context, in_, out_);
-    if (schema_.checked_input() >= 0) ThrowIndexFault(context);
+    if (schema_.checks_indices()) ThrowIndexFault(context);
     if (schema_.bounds_rows()) TrimRows(results);
     for (int index = 0; index < out_.size(); ++index)
       workspace_.Feed(output_names_[index], std::move(results[index]));
@@ -57,6 +58,7 @@ class OperatorStep final : public Step {
  private:
   struct Source {
     std::string name;
+    bool on_host;
     bool read_by_infer;
     const Tensor* tensor = nullptr;  // during a run
     // Holding on to a tensor keeps its storage from being written, so while the blob shares it, nothing
@@ -69,30 +71,42 @@ class OperatorStep final : public Step {
     for (int index = 0; index < in_.size(); ++index) {
       Source& source = sources_[index];
       const Tensor& tensor = workspace_.Get(source.name);
-      const Device wanted = source.read_by_infer ? kHost : device_;
+      const Device wanted = source.on_host ? kHost : device_;
       const bool values_matter = source.read_by_infer || schema_.IsPackedInput(index);
       source.tensor = &tensor;
       if (values_matter || tensor.device() != wanted) {
         if (!source.seen.defined() || !source.seen.Shares(tensor) || source.seen.type() != tensor.type()) {
           source.copy = workspace_.To(tensor, wanted);
           source.seen = tensor;
+          ++in_[index].version;
           prepared_ &= !values_matter;
         }
         source.tensor = &source.copy;
       }
       prepared_ &= static_cast<const TensorType&>(in_[index]) == tensor.type();
-      in_[index] = {tensor.type(), source.name, source.tensor->raw_data()};
+      in_[index] = {tensor.type(), source.name, source.tensor->raw_data(), in_[index].version};
     }
   }
 
+  TensorTypes Infer() {
+    std::vector<Input> in = in_;
+    std::vector<Tensor> inspected;
+    for (int index = 0; index < in.size(); ++index) {
+      if (schema_.IsInspectedInput(index))
+        in[index].pointer = inspected.emplace_back(workspace_.To(sources_[index].seen, kHost)).raw_data();
+    }
+    return InferOutputs(*op_, schema_, in, static_cast<int>(out_.size()));
+  }
+
   void Prepare(DeviceContext& context) {
-    const TensorTypes types = op_->Infer(in_);
-    Enforce(types.size() >= out_.size(), "it has {} outputs, but gives only {} here", out_.size(),
-            types.size());
-    if (schema_.bounds_rows() && !rows_.defined()) rows_ = Tensor({ScalarType::Long, {}}, context);
+    const TensorTypes types = Infer();
+    if (schema_.bounds_rows()) {
+      const Dims untrimmed(out_.size(), -1);
+      rows_ = workspace_.To(Tensor::Of<int64_t>({static_cast<int64_t>(out_.size())}, untrimmed), device_);
+    }
     for (int index = 0; index < out_.size(); ++index) {
-      types[index].bytes();  // refuses what cannot exist
-      out_[index] = {types[index], nullptr, rows_.defined() ? rows_.mutable_data<int64_t>() : nullptr};
+      out_[index] = {types[index], nullptr,
+                     rows_.defined() ? rows_.mutable_data<int64_t>() + index : nullptr};
     }
     scratch_bytes_ = op_->PrepareOn(context, in_, out_);
     prepared_ = true;
@@ -123,16 +137,18 @@ class OperatorStep final : public Step {
   void ThrowIndexFault(DeviceContext& context) const {
     context.Synchronize();
     const IndexFault fault = std::exchange(*context.index_fault(), {});
-    Enforce(fault.raised == 0, "{} holds {}, but its values must be from 0 to {}",
-            Quoted{sources_[schema_.checked_input()].name}, fault.value, fault.end - 1);
+    if (fault.kind == IndexFault::kNone) return;
+    const Quoted name{sources_[fault.input].name};
+    if (fault.kind == IndexFault::kWrongSum)
+      Fail("{} sums to {}, but must sum to {}", name, fault.value, fault.limit);
+    Fail("{} holds {}, but its values must be from 0 to {}", name, fault.value, fault.limit - 1);
   }
 
   void TrimRows(SmallVector<Tensor, 4>& results) {
-    const int64_t rows = *workspace_.To(rows_, kHost).data<int64_t>();
-    for (Tensor& result : results) {
-      TensorType type = result.type();
-      type.dims[0] = rows;
-      result = result.View(type);
+    const Tensor counts = workspace_.To(rows_, kHost);
+    for (int index = 0; index < results.size(); ++index) {
+      if (const int64_t rows = counts.data<int64_t>()[index]; rows >= 0)
+        results[index] = results[index].View(results[index].type().WithRows(rows));
     }
   }
 
@@ -149,20 +165,45 @@ class OperatorStep final : public Step {
   Tensor rows_;
 };
 
-}  // namespace
-
-Placement Placement::Under(const DeviceOption& option) const {
-  if (forced) return *this;
-  const int index = option.has_device_id() ? option.device_id() : option.cuda_gpu_id();
+Device SavedDevice(const DeviceOption& option) {
   switch (option.device_type()) {
     case PROTO_CPU:
     case PROTO_MKLDNN:
-    case PROTO_IDEEP: return {std::nullopt, kHost};
-    case PROTO_CUDA: return {std::nullopt, ParseDevice(fmt::format("cuda:{}", index))};
+    case PROTO_IDEEP: return kHost;
+    case PROTO_CUDA:
+      return ParseDevice(
+          fmt::format("cuda:{}", option.has_device_id() ? option.device_id() : option.cuda_gpu_id()));
     default:
       Fail("it was saved for device type {}, so choose the CPU or CUDA to override that",
            option.device_type());
   }
+}
+
+}  // namespace
+
+Placement Placement::Under(const DeviceOption& option) const {
+  Placement inner = *this;
+  if (option.has_random_seed()) inner.random_seed = option.random_seed();
+  if (!forced) inner.inherited = SavedDevice(option);
+  return inner;
+}
+
+ControlStep::ControlStep(const OperatorDef& def, Workspace& workspace, const Placement& placement)
+    : workspace_(workspace),
+      device_(placement.device()),
+      inputs_(def.input().begin(), def.input().end()),
+      outputs_(def.output().begin(), def.output().end()) {}
+
+TensorTypes InferOutputs(const OperatorBase& op, const OperatorSchema& schema, Inputs in, int outputs) {
+  for (const Input& input : in) {
+    if (input.dtype == kString) input.Refuse("hold numbers");
+    if (input.is_quantized() && !schema.takes_quantized()) input.Refuse("not be quantized");
+  }
+  TensorTypes types = op.Infer(in);
+  Enforce(types.size() >= outputs, "it has {} outputs, but gives only {} here", outputs, types.size());
+  types.resize(outputs);
+  for (const TensorType& type : types) type.bytes();  // refuses what cannot exist
+  return types;
 }
 
 bool RegisterControlOperator(const std::string& type, StepFactory factory) {
@@ -170,10 +211,16 @@ bool RegisterControlOperator(const std::string& type, StepFactory factory) {
 }
 
 std::unique_ptr<Step> CreateStep(const OperatorDef& def, Workspace& workspace, const Placement& placement) {
-  const auto control = ControlOperators().find(def.type());
+  if (placement.random_seed && !def.device_option().has_random_seed()) {
+    OperatorDef seeded = def;
+    seeded.mutable_device_option()->set_random_seed(*placement.random_seed);
+    return CreateStep(seeded, workspace, placement);
+  }
+  const OperatorSchema& schema = OperatorSchema::Get(def.type());
+  const auto control = ControlOperators().find(std::string(schema.runs_as()));
   if (control == ControlOperators().end())
     return std::make_unique<OperatorStep>(def, workspace, placement.device());
-  OperatorSchema::Get(def.type()).Verify(def);
+  schema.Verify(def);
   return control->second(def, workspace, placement);
 }
 

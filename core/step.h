@@ -3,18 +3,23 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "doppio/core/operand.h"
 #include "doppio/core/workspace.h"
 
 namespace doppio {
 
 class DeviceOption;
+class OperatorBase;
 class OperatorDef;
+class OperatorSchema;
 
 // Decides where operators run.
 struct Placement {
   std::optional<Device> forced;  // overrides every saved option
   Device inherited = kHost;      // for operators without one
+  std::optional<uint32_t> random_seed;
 
   Device device() const { return forced.value_or(inherited); }
   Placement Under(const DeviceOption& option) const;
@@ -22,8 +27,8 @@ struct Placement {
 
 // One operator of a plain Net, bound to a workspace. It keeps no reference to its definition.
 //
-// Nearly all steps wrap an Operator. The few that run nets, and so touch blobs they do not declare, derive
-// from Step themselves and are registered with DOPPIO_CONTROL_OPERATOR.
+// Nearly all steps wrap an Operator. The few that need the workspace, to run nets or to reach files, derive
+// from ControlStep and are registered with DOPPIO_CONTROL_OPERATOR.
 class Step {
  public:
   virtual ~Step() = default;
@@ -34,6 +39,22 @@ class Step {
   // The host, whatever was asked for, if the operator has no kernel for that.
   virtual Device device() const = 0;
 };
+
+class ControlStep : public Step {
+ public:
+  ControlStep(const OperatorDef& def, Workspace& workspace, const Placement& placement);
+
+  Device device() const final { return device_; }
+
+ protected:
+  Workspace& workspace_;
+  Device device_;
+  std::vector<std::string> inputs_;
+  std::vector<std::string> outputs_;
+};
+
+// Infer, with the checks that hold for every operator. There is a type for each of that many outputs.
+TensorTypes InferOutputs(const OperatorBase& op, const OperatorSchema& schema, Inputs in, int outputs);
 
 std::unique_ptr<Step> CreateStep(const OperatorDef& def, Workspace& workspace, const Placement& placement);
 

@@ -19,7 +19,24 @@ Tensor::Tensor(TensorType type)
 Tensor::Tensor(TensorType type, DeviceContext& context)
     : type_(std::move(type)), storage_(Own(context.Allocate(type_.bytes()), type_.bytes())) {}
 
+Tensor Tensor::OfStrings(IntArrayRef dims, std::vector<std::string> values) {
+  using Strings = std::vector<std::string>;
+  Tensor tensor;
+  tensor.type_ = {kString, Dims(dims)};
+  Enforce(tensor.count() == values.size(), "the shape {} does not hold {} values", dims, values.size());
+  auto* held = new Strings(std::move(values));
+  const auto release = [](void* strings) { delete static_cast<Strings*>(strings); };
+  tensor.storage_ = Own({held->data(), held, release, kHost}, 0);  // no capacity, so never reused
+  return tensor;
+}
+
+ArrayRef<std::string> Tensor::strings() const {
+  ExpectHolds(kString);
+  return {static_cast<const std::string*>(raw_data()), static_cast<size_t>(count())};
+}
+
 void* Tensor::mutable_raw_data() {
+  Enforce(dtype() != kString, "a tensor of strings cannot be written");
   if (is_shared()) {
     Enforce(device() == kHost, "a tensor on {} cannot be written while it is shared", device().str());
     Tensor own(type_);

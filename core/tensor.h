@@ -3,6 +3,8 @@
 #include <c10/core/Storage.h>
 
 #include <algorithm>
+#include <string>
+#include <vector>
 
 #include "doppio/core/tensor_type.h"
 #include "doppio/utils/context.h"
@@ -26,6 +28,10 @@ class Tensor {
     std::copy(values.begin(), values.end(), tensor.mutable_data<T>());
     return tensor;
   }
+
+  // Strings stay on the host, and only files and a few operators take them.
+  static Tensor OfStrings(IntArrayRef dims, std::vector<std::string> values);
+  ArrayRef<std::string> strings() const;
 
   bool defined() const { return static_cast<bool>(storage_); }
   const TensorType& type() const { return type_; }

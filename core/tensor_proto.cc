@@ -57,8 +57,8 @@ ScalarType ScalarTypeOf(int64_t data_type) {
   for (const auto& [stored, type] : kDataTypes) {
     if (stored == data_type) return type;
   }
-  Fail("tensors of {} are not supported",
-       data_type == TensorProto::STRING ? "strings" : fmt::format("data type {}", data_type));
+  Fail("{} is not a type of numbers",
+       data_type == TensorProto::STRING ? "string" : fmt::format("data type {}", data_type));
 }
 
 Tensor DecodeTensor(const TensorProto& proto) {
@@ -67,7 +67,10 @@ Tensor DecodeTensor(const TensorProto& proto) {
     const auto& field = proto.unknown_fields().field(index);
     Enforce(field.number() != TensorProto::kDataTypeFieldNumber, "its data type is not one of Caffe2's");
   }
-  const TensorType type{ScalarTypeOf(proto.data_type()), Dims(proto.dims().begin(), proto.dims().end())};
+  const Dims dims(proto.dims().begin(), proto.dims().end());
+  if (proto.data_type() == TensorProto::STRING)
+    return Tensor::OfStrings(dims, {proto.string_data().begin(), proto.string_data().end()});
+  const TensorType type{ScalarTypeOf(proto.data_type()), dims};
   if (proto.data_format() == TensorProto::FMT_BFLOAT16 && type.dtype == ScalarType::Float) {
     return InStorableType(FromBytes({ScalarType::BFloat16, type.dims}, proto.raw_data()));
   }
@@ -86,23 +89,37 @@ Tensor DecodeTensor(const TensorProto& proto) {
 }
 
 void EncodeTensor(const Tensor& tensor, TensorProto& proto) {
-  const Tensor stored = InStorableType(tensor);
-  Enforce(stored.count() <= INT32_MAX, "it has more elements than a TensorProto holds");
+  EncodeElements(InStorableType(tensor), 0, tensor.count(), proto);
+}
+
+void EncodeElements(const Tensor& stored, int64_t begin, int64_t end, TensorProto& proto) {
+  Enforce(end - begin <= INT32_MAX, "it has more elements than a TensorProto holds");
   proto.mutable_dims()->Assign(stored.dims().begin(), stored.dims().end());
+  if (stored.dtype() == kString) {
+    proto.set_data_type(TensorProto::STRING);
+    return proto.mutable_string_data()->Assign(stored.strings().begin() + begin,
+                                               stored.strings().begin() + end);
+  }
   proto.set_data_type(std::find_if(kDataTypes.begin(), kDataTypes.end(), [&](auto entry) {
                         return entry.second == stored.dtype();
                       })->first);
   Dispatch(kAllTypes, stored.dtype(), [&]<class T>() {
     auto& field = const_cast<std::remove_cvref_t<decltype(FieldOf<T>(proto))>&>(FieldOf<T>(proto));
     const auto* values = static_cast<const Stored<T>*>(stored.raw_data());
-    field.Assign(values, values + stored.count());
+    field.Assign(values + begin, values + end);
   });
 }
 
 Tensor InStorableType(const Tensor& tensor) {
-  if (tensor.dtype() != ScalarType::BFloat16) return tensor;
+  if (tensor.dtype() != ScalarType::BFloat16 && !tensor.type().is_quantized()) return tensor;
   Tensor wide({ScalarType::Float, tensor.dims()});
-  std::copy_n(tensor.data<BFloat16>(), tensor.count(), wide.mutable_data<float>());
+  const Quantization quantization = tensor.type().quantization;
+  Dispatch(TypeList<BFloat16, uint8_t, int32_t>(), c10::toUnderlying(tensor.dtype()), [&]<class T>() {
+    const auto* values = static_cast<const T*>(tensor.raw_data());
+    std::transform(values, values + tensor.count(), wide.mutable_data<float>(), [&](Wide<T> value) {
+      return static_cast<float>(value - quantization.zero_point) * quantization.scale;
+    });
+  });
   return wide;
 }
 

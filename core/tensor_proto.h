@@ -15,7 +15,10 @@ Tensor DecodeTensor(const TensorProto& proto);
 // Leaves the name alone.
 void EncodeTensor(const Tensor& tensor, TensorProto& proto);
 
-// Neither TensorProto nor .npy has bfloat16, so files get such a tensor as float32. Others stay as they are.
+// The same with only a flat range of the elements, for a tensor of a storable type.
+void EncodeElements(const Tensor& stored, int64_t begin, int64_t end, TensorProto& proto);
+
+// Neither TensorProto nor .npy has bfloat16 or quantized types, so files get such values as float32.
 Tensor InStorableType(const Tensor& tensor);
 
 }  // namespace doppio

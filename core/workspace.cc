@@ -5,15 +5,25 @@
 
 namespace doppio {
 
+namespace fs = std::filesystem;
+
 std::unique_ptr<Workspace> Workspace::NewChild() {
-  auto child = std::make_unique<Workspace>();
+  auto child = std::make_unique<Workspace>(threads_, root_);
   child->parent_ = this;
   return child;
 }
 
+std::unique_ptr<Workspace> Workspace::NewScope(Bindings bindings) {
+  std::unique_ptr<Workspace> scope = NewChild();
+  scope->bindings_ = std::move(bindings);
+  return scope;
+}
+
 Blob* Workspace::FindBlob(const std::string& name) {
   if (const auto found = blobs_.find(name); found != blobs_.end()) return &found->second;
-  return parent_ != nullptr ? parent_->FindBlob(name) : nullptr;
+  if (!bindings_) return parent_ != nullptr ? parent_->FindBlob(name) : nullptr;
+  const auto bound = bindings_->find(name);
+  return bound != bindings_->end() ? &parent_->FindOrCreateBlob(bound->second) : nullptr;
 }
 
 Blob& Workspace::FindOrCreateBlob(const std::string& name) {
@@ -21,8 +31,18 @@ Blob& Workspace::FindOrCreateBlob(const std::string& name) {
   return blob != nullptr ? *blob : blobs_[name];
 }
 
+void Workspace::Alias(const std::string& name, const std::string& alias) {
+  Get(name);
+  FindOrCreateBlob(alias).Join(*FindBlob(name));
+}
+
 std::vector<std::string> Workspace::BlobNames() const {
-  std::vector<std::string> names = parent_ != nullptr ? parent_->BlobNames() : std::vector<std::string>();
+  std::vector<std::string> names;
+  if (bindings_) {
+    for (const auto& [inner, outer] : *bindings_) names.push_back(inner);
+  } else if (parent_ != nullptr) {
+    names = parent_->BlobNames();
+  }
   for (const auto& [name, blob] : blobs_) {
     if (!blob.empty()) names.push_back(name);
   }
@@ -41,7 +61,7 @@ const Tensor& Workspace::Get(const std::string& name) {
 
 Tensor Workspace::To(const Tensor& tensor, Device device) {
   DeviceContext& target = context(device);
-  if (tensor.device() == target.device()) return tensor;
+  if (tensor.device() == target.device() || tensor.dtype() == kString) return tensor;
   Tensor copy(tensor.type(), target);
   if (!device.is_cpu() && !tensor.device().is_cpu()) target.Synchronize();  // the allocation is queued too
   DeviceContext& queue = tensor.device().is_cpu() ? target : context(tensor.device());
@@ -52,6 +72,20 @@ Tensor Workspace::To(const Tensor& tensor, Device device) {
 
 void Workspace::RunNetOnce(const NetDef& net, std::optional<Device> device) {
   Net(net, *this, {device}).Run();
+}
+
+void Workspace::RunNetOnce(NetDef&& net, std::optional<Device> device) {
+  Net::RunOnce(std::move(net), *this, {device});
+}
+
+fs::path Workspace::Reach(const fs::path& path, bool from_root) const {
+  const fs::path root = fs::canonical(root_);
+  fs::path reached = fs::weakly_canonical(from_root ? root / path.relative_path() : fs::absolute(path));
+  const fs::path inside = reached.lexically_relative(root);
+  Enforce(!inside.empty() && *inside.begin() != "..",
+          "{} is outside {}, the only folder that nets may reach; --root names another",
+          Quoted{path.string()}, Quoted{root.string()});
+  return reached;
 }
 
 DeviceContext& Workspace::context(Device device) {

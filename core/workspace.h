@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,8 +18,11 @@ class NetDef;
 // thread at a time.
 class Workspace {
  public:
-  // How many threads CPU operators may use; 0 means all.
-  explicit Workspace(int threads = 0) : threads_(threads) {}
+  using Bindings = std::unordered_map<std::string, std::string>;
+
+  // CPU operators may use that many threads; 0 means all. File operators reach only what is below `root`.
+  explicit Workspace(int threads = 0, std::filesystem::path root = ".")
+      : threads_(threads), root_(std::move(root)) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
@@ -26,24 +30,39 @@ class Workspace {
   // the parent.
   std::unique_ptr<Workspace> NewChild();
 
+  // A child that has only some of the parent's blobs, under names of its own: from those to the parent's.
+  std::unique_ptr<Workspace> NewScope(Bindings bindings);
+
   // Null if neither this workspace nor an ancestor has the blob.
   Blob* FindBlob(const std::string& name);
   Blob& FindOrCreateBlob(const std::string& name);
+
+  // It hides an ancestor's blob of that name.
+  Blob& CreateLocalBlob(const std::string& name) { return blobs_[name]; }
 
   // Sorted, with the ancestors' blobs.
   std::vector<std::string> BlobNames() const;
 
   void Feed(const std::string& name, Tensor tensor) { FindOrCreateBlob(name).Set(std::move(tensor)); }
 
+  // From now on, what is fed to one of the two shows in the other, until either changes its type or size.
+  void Alias(const std::string& name, const std::string& alias);
+
   // The tensor where it is, and on the host.
   const Tensor& Get(const std::string& name);
   Tensor Fetch(const std::string& name) { return To(Get(name), kHost); }
 
-  // The tensor itself if it is on `device`, or else a copy.
+  // The tensor itself if it is on `device` or holds strings, or else a copy.
   Tensor To(const Tensor& tensor, Device device);
 
-  // Builds the net and runs it once. `device` overrides the saved device options.
+  // Builds the net and runs it once. `device` overrides the saved device options. A net that is given up is
+  // freed operator by operator, so that an init net's weights are not held twice.
   void RunNetOnce(const NetDef& net, std::optional<Device> device = std::nullopt);
+  void RunNetOnce(NetDef&& net, std::optional<Device> device = std::nullopt);
+
+  // The true path of a file that a net names, from the root or else as it stands. Fails outside the root.
+  std::filesystem::path Reach(const std::filesystem::path& path, bool from_root) const;
+  void set_root(std::filesystem::path root) { root_ = std::move(root); }
 
   // Activated for the calling thread.
   DeviceContext& context(Device device);
@@ -53,8 +72,10 @@ class Workspace {
 
  private:
   int threads_;
+  std::filesystem::path root_;
   Workspace* parent_ = nullptr;
-  std::vector<std::unique_ptr<DeviceContext>> contexts_;  // only in the root
+  std::optional<Bindings> bindings_;                      // of a scope
+  std::vector<std::unique_ptr<DeviceContext>> contexts_;  // only where there is no parent
   std::unordered_map<std::string, Blob> blobs_;
 };
 

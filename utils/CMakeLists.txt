@@ -1,7 +1,7 @@
 add_library(doppio_utils SHARED
   context.cc cpu_context.cc dims.cc error.cc types.cc
   math/broadcast_layout.cc math/permutation.cc math/slice_layout.cc math/tiling.cc
-  math/cpu/lookahead.cc math/cpu/slice_plan.cc math/cuda/piece_plan.cc math/cuda/row_plan.cc math/cuda/slice_plan.cc)
+  math/cpu/lookahead.cc math/cpu/order.cc math/cpu/slice_plan.cc math/cuda/piece_plan.cc math/cuda/row_plan.cc math/cuda/slice_plan.cc)
 target_link_libraries(doppio_utils PUBLIC doppio_options PRIVATE OpenMP::OpenMP_CXX)
 target_precompile_headers(doppio_utils PRIVATE <c10/core/Allocator.h> <c10/core/ScalarType.h> <fmt/core.h>)
 
@@ -10,7 +10,7 @@ set(math_for_both math/copy.cc math/normalize.cc math/normalize_gradient.cc math
 # The CPU's math is one library built per instruction set. The loader picks from the glibc-hwcaps folders, so
 # there is no dispatch code, and Eigen's templates for different levels never meet in one process.
 function(doppio_add_cpu_math target packs)
-  add_library(${target} SHARED math/cpu/gemm.cc math/cpu/map.cc $<TARGET_OBJECTS:${packs}>)
+  add_library(${target} SHARED math/cpu/gemm.cc math/cpu/map.cc math/cpu/quantized_product.cc $<TARGET_OBJECTS:${packs}>)
   target_link_libraries(${target} PUBLIC doppio_utils PRIVATE Eigen3::Eigen m)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME doppio_cpu_math VISIBILITY_INLINES_HIDDEN ON)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic)
@@ -40,6 +40,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 doppio_cuda_sources(
-  PLAIN cuda_clusters.cu cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/skewed_transpose.cu
+  PLAIN cuda_clusters.cu cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/order.cu
+        math/cuda/skewed_transpose.cu
         math/cuda/transpose.cu
   FUNCTORS ${math_for_both})

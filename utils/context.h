@@ -20,18 +20,14 @@ inline const Device kHost(DeviceType::CPU);
 // "cpu", "cuda" or "cuda:N".
 Device ParseDevice(const std::string& text);
 
-// Where a kernel, which cannot throw, reports an index or length that is out of range.
+// Where a kernel, which cannot throw, reports a bad index or length. See core/indices.h.
 struct IndexFault {
-  int64_t raised;
-  int64_t value;
-  int64_t end;
+  enum Kind : int32_t { kNone, kOutOfRange, kWrongSum };
 
-  // Whether 0 <= index < limit. If not, the kernel must make no access through that index.
-  DOPPIO_INLINE bool Admits(int64_t index, int64_t limit) {
-    if (index >= 0 && index < limit) return true;
-    *this = {1, index, limit};
-    return false;
-  }
+  int32_t kind;
+  int32_t input;
+  int64_t value;
+  int64_t limit;
 };
 
 // One queue of work on one device. It serves one thread at a time.
@@ -69,6 +65,9 @@ class DeviceContext {
   // Both the device and the host can reach it.
   virtual IndexFault* index_fault() = 0;
 
+  // For random operators that were given no seed: another on each call, and the same ones in every process.
+  uint64_t NextSeed() { return ++last_seed_; }
+
  protected:
   explicit DeviceContext(Device device) : device_(device) {}
 
@@ -76,7 +75,8 @@ class DeviceContext {
   Device device_;
   c10::DataPtr scratch_;
   int64_t scratch_capacity_ = 0;
-  int64_t scratch_bytes_ = 0;  // that the running operator asked for
+  int64_t scratch_bytes_ = 0;        // that the running operator asked for
+  uint64_t last_seed_ = UINT32_MAX;  // above those that a net can give
 };
 
 }  // namespace doppio

@@ -32,12 +32,17 @@ constexpr bool IsHalf(ScalarType type) { return type == ScalarType::Half || type
 constexpr ScalarType WideType(ScalarType type) { return IsHalf(type) ? ScalarType::Float : type; }
 inline int64_t SizeOf(ScalarType type) { return static_cast<int64_t>(c10::elementSize(type)); }
 
+// c10 has no type for strings, so one that doppio has no other use for stands in.
+inline constexpr ScalarType kString = ScalarType::Bits8;
+
 // NumPy's name for the type.
 std::string TypeName(ScalarType type);
 
 template <class... Ts>
 struct TypeList {};
 
+inline constexpr TypeList<float> kFloat32;
+inline constexpr TypeList<bool> kBool;
 inline constexpr TypeList<float, Half, BFloat16, double> kFloats;
 inline constexpr TypeList<int32_t, int64_t> kIndices;
 inline constexpr TypeList<float, Half, BFloat16, double, int32_t, int64_t> kNumbers;
@@ -50,6 +55,17 @@ template <class... Ts, class Body>
 void Dispatch(TypeList<Ts...> /*types*/, ScalarType type, const Body& body) {
   const bool found = ((type == kTypeOf<Ts> && (body.template operator()<Ts>(), true)) || ...);
   if (!found) Fail("{} is not supported here", TypeName(type));
+}
+
+// Calls `body.template operator()<T>()` with an unsigned T of that many bytes.
+template <class Body>
+void DispatchUnsigned(int64_t bytes, const Body& body) {
+  switch (bytes) {
+    case 1: return body.template operator()<uint8_t>();
+    case 2: return body.template operator()<uint16_t>();
+    case 4: return body.template operator()<uint32_t>();
+    default: return body.template operator()<uint64_t>();
+  }
 }
 
 // Elements whose type is known at run time. A tensor's memory starts and ends on a multiple of 16 bytes, and

@@ -1,45 +1,22 @@
-#include "doppio/core/net.h"
-#include "doppio/core/operator.h"
-#include "doppio/proto/netdef.pb.h"
+#include "doppio/operators/control/nested_net.h"
 
 namespace doppio {
 namespace {
 
-class IfStep final : public Step {
+class IfStep final : public ControlStep {
  public:
   IfStep(const OperatorDef& def, Workspace& workspace, const Placement& placement)
-      : workspace_(workspace), device_(placement.device()), condition_(def.input(0)) {
-    const Arguments args(def);
-    Enforce(args.Has("then_net"), "it needs a then_net");
-    for (Branch* branch : {&then_, &else_}) {
-      if (const NetDef* net = args.Net(branch->name)) {
-        Within([&] { return branch->name; }, [&] { branch->net.emplace(*net, workspace, placement); });
-      }
-    }
+      : ControlStep(def, workspace, placement),
+        then_(Arguments(def), "then_net", workspace, placement),
+        else_(Arguments(def), "else_net", workspace, placement) {
+    then_.Require();
   }
 
-  Device device() const override { return device_; }
-
-  void Run() override {
-    const Tensor condition = workspace_.Fetch(condition_);
-    const Input input{condition.type(), condition_};
-    input.ExpectType(TypeList<bool>());
-    input.ExpectCount(1);
-    Branch& taken = *condition.data<bool>() ? then_ : else_;
-    if (taken.net) Within([&] { return taken.name; }, [&] { taken.net->Queue(); });
-  }
+  void Run() override { (FetchScalar(workspace_, inputs_[0], kBool) != 0 ? then_ : else_).Queue(); }
 
  private:
-  struct Branch {
-    const char* name;
-    std::optional<Net> net;
-  };
-
-  Workspace& workspace_;
-  Device device_;
-  std::string condition_;
-  Branch then_{"then_net"};
-  Branch else_{"else_net"};
+  NestedNet then_;
+  NestedNet else_;
 };
 
 DOPPIO_CONTROL_OPERATOR(If, IfStep)

@@ -86,7 +86,7 @@ class CudnnConvOp final : public ConvOp<CUDAContext> {
   void Run(CUDAContext& context, Inputs in, Outputs out) const override {
     if (!plan_) return ConvOp::Run(context, in, out);
     plan_->Run(context, {in[0].pointer, in[1].pointer, out[0].pointer});
-    AddBias(context, in, out[0]);
+    Finish(context, in, out[0]);
   }
 
  private:

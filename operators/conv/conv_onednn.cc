@@ -97,6 +97,7 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
     });
     if (!window.channels_last)
       math::Transpose(context, {window.batch, window.output_area(), shape.filters}, {0, 2, 1}, y, out[0]);
+    Finish(context, {in.data(), 2}, out[0]);  // oneDNN has added the bias, but its ReLU would lose NaN
   }
 
  private:
@@ -108,15 +109,19 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
       return;
     }
     convolution_ = dnnl::convolution_forward(plan_);
+    if (weights_ && weights_.get_desc() == plan_.weights_desc() && packed_version_ == in[1].version) return;
+    packed_version_ = -1;
     const memory given(Describe(WeightDims(shape), shape.window.rank, shape.window.channels_last),
                        CpuEngine(), const_cast<void*>(in[1].pointer));
     weights_ = memory(plan_.weights_desc(), CpuEngine());
     Execute(dnnl::reorder(given, weights_), {{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, weights_}});
+    packed_version_ = in[1].version;
   }
 
   dnnl::convolution_forward::primitive_desc plan_;
   dnnl::convolution_forward convolution_;
   memory weights_;
+  int64_t packed_version_ = -1;
   int64_t x_at_ = 0;
   int64_t y_at_ = 0;
   int64_t scratch_bytes_ = 0;

@@ -1,87 +1,137 @@
 #include "doppio/core/operator.h"
-#include "doppio/operators/channel_layout.h"
-#include "doppio/operators/conv/window.h"
-#include "doppio/utils/indexer.h"
-#include "doppio/utils/math/functors.h"
+#include "doppio/operators/conv/window_rows.h"
+#include "doppio/utils/math/elementary.h"
 #include "doppio/utils/math/reduce.h"
 
 namespace doppio {
 namespace {
 
-using math::Reduction;
+// A pool has a Term for each element, and gives a result from their maximum or sum, and their number.
+struct MaxPool {
+  static constexpr TypeList<float, Half, BFloat16, double, uint8_t> kTypes{};
 
-// One output element.
-template <class T, Reduction kReduction>
-struct PoolWindow {
-  using Acc = Wide<T>;
+  explicit MaxPool(const Arguments& /*args*/) {}
 
-  Indexer<int64_t, int64_t, 1 + Window::kAxes, 2 + Window::kAxes>
-      outputs;  // to the image in x, and the window's corner
-  Window::Sizes input, kernel, pad, x_strides;
-  bool counts_padding;
-  const T* x;
-  T* y;
-
-  PoolWindow(const Window& window, bool counts_padding, const T* x, T* y)
-      : input(window.input),
-        kernel(window.kernel),
-        pad(window.pad_before),
-        counts_padding(counts_padding),
-        x(x),
-        y(y) {
-    int64_t x_stride = window.channels_last ? window.channels : 1;
-    if (window.channels_last) outputs.Push(window.channels, {1});
-    for (int axis = Window::kAxes - 1; axis >= 0; --axis) {
-      std::array<int64_t, 1 + Window::kAxes> strides{};
-      strides[1 + axis] = window.stride[axis];
-      outputs.Push(window.output[axis], strides);
-      x_strides[axis] = std::exchange(x_stride, x_stride * input[axis]);
-    }
-    outputs.Push(window.batch * (window.channels_last ? 1 : window.channels), {x_stride});
+  template <class T>
+  DOPPIO_INLINE T Term(T x) const {
+    return x;
   }
-
-  DOPPIO_INLINE void operator()(int64_t index) const {
-    const auto place = outputs(index);
-    const T* corner = x + place[0];
-    int extents[Window::kAxes];
-    for (int axis = 0; axis < Window::kAxes; ++axis) {
-      const int64_t start = place[1 + axis] - pad[axis];
-      const int64_t first = std::max<int64_t>(start, 0);
-      extents[axis] =
-          static_cast<int>(std::max<int64_t>(std::min(start + kernel[axis], input[axis]) - first, 0));
-      corner += first * x_strides[axis];
-    }
-    constexpr Acc kNothing = kReduction == Reduction::kMax ? math::kBottom<Acc> : 0;
-    const auto combine = [](Acc a, Acc b) { return kReduction == Reduction::kMax ? math::Max(a, b) : a + b; };
-    Acc result = kNothing;
-    for (int d = 0; d < extents[0]; ++d) {
-      for (int h = 0; h < extents[1]; ++h) {
-        const T* row = corner + d * x_strides[0] + h * x_strides[1];
-        Acc of_row = kNothing;  // apart, so that a large window's sum stays accurate
-        for (int w = 0; w < extents[2]; ++w) of_row = combine(of_row, row[w * x_strides[2]]);
-        result = combine(result, of_row);
-      }
-    }
-    if constexpr (kReduction == Reduction::kMean) {
-      const int64_t count =
-          counts_padding ? kernel[0] * kernel[1] * kernel[2] : int64_t{extents[0]} * extents[1] * extents[2];
-      result /= static_cast<Acc>(std::max<int64_t>(count, 1));
-    }
-    y[index] = result;
+  template <class T>
+  DOPPIO_INLINE T Result(T largest, float /*count*/) const {
+    return largest;
   }
 };
 
-template <class Context, Reduction kReduction>
+struct AveragePool {
+  static constexpr auto kTypes = kFloats;
+
+  explicit AveragePool(const Arguments& /*args*/) {}
+
+  template <class T>
+  DOPPIO_INLINE T Term(T x) const {
+    return x;
+  }
+  template <class T>
+  DOPPIO_INLINE T Result(T sum, float count) const {
+    return sum / (count < 1 ? 1 : count);
+  }
+};
+
+struct LpPool {
+  static constexpr auto kTypes = kFloats;
+
+  float p;
+
+  explicit LpPool(const Arguments& args) : p(args.Float32("p", 2)) { Enforce(p > 0, "p must be positive"); }
+
+  template <class T>
+  DOPPIO_INLINE T Term(T x) const {
+    return std::pow(std::abs(x), static_cast<T>(p));
+  }
+  template <class T>
+  DOPPIO_INLINE T Result(T sum, float /*count*/) const {
+    return std::pow(sum, 1 / static_cast<T>(p));
+  }
+};
+
+// A row of the output runs along the width in NCHW, and along the channels in NHWC.
+template <class T, class Pool>
+struct PoolRow {
+  using Value = Wide<T>;
+  static constexpr bool kIsMax = std::is_same_v<Pool, MaxPool>;
+
+  WindowRows rows;  // to the image in x, and the window's corner
+  Window window;
+  StridedRow strided;
+  int64_t length;
+  Pool pool;
+  float padded_count;  // if the padding counts, and else 0
+  const T* x;
+  T* y;
+
+  DOPPIO_INLINE void operator()(int64_t row, math::Strip strip) const {
+    const auto place = rows(row);
+    Window::Sizes start, first, end;
+    for (int axis = 0; axis < Window::kAxes; ++axis) {
+      start[axis] = place[1 + axis] - window.pad_before[axis];
+      first[axis] = std::max<int64_t>(start[axis], 0);
+      end[axis] = std::max(std::min(start[axis] + window.kernel[axis], window.input[axis]), first[axis]);
+    }
+    // The rows of a large window are summed apart, which keeps it accurate.
+    const bool is_large = !kIsMax && window.kernel[0] * window.kernel[1] * window.kernel[2] > 64;
+    Value results[math::Strip::kWidth], earlier[math::Strip::kWidth];
+    strip.Each([&](int slot, int64_t /*column*/) {
+      results[slot] = earlier[slot] = kIsMax ? math::kBottom<Value> : 0;
+    });
+    const auto take = [&](int slot, int64_t /*column*/, Value value) {
+      results[slot] = kIsMax ? math::Max(results[slot], value) : results[slot] + pool.Term(value);
+    };
+    for (int64_t d = first[0]; d < end[0]; ++d) {
+      for (int64_t h = first[1]; h < end[1]; ++h) {
+        const int64_t pixel = (d * window.input[1] + h) * window.input[2];
+        if (window.channels_last) {
+          for (int64_t w = first[2]; w < end[2]; ++w) {
+            const T* from = x + place[0] + (pixel + w) * length;
+            strip.Each([&](int slot, int64_t column) { take(slot, column, from[column]); });
+          }
+        } else {
+          for (int64_t k = 0; k < window.kernel[2]; ++k)
+            strided.Read(strip, x + place[0] + pixel, start[2] + k, take);
+        }
+        if (is_large)
+          strip.Each(
+              [&](int slot, int64_t /*column*/) { earlier[slot] += results[slot], results[slot] = 0; });
+      }
+    }
+    const auto lines = static_cast<float>((end[0] - first[0]) * (end[1] - first[1]));
+    const auto write = [&](int slot, int64_t column, int64_t inside) {
+      const float count = padded_count > 0 ? padded_count : lines * static_cast<float>(inside);
+      y[row * length + column] = pool.Result(is_large ? earlier[slot] : results[slot], count);
+    };
+    const int64_t span = window.channels_last ? end[2] - first[2] : window.kernel[2];
+    strip.Each([&](int slot, int64_t column) { write(slot, column, span); });
+    if (!std::is_same_v<Pool, AveragePool> || window.channels_last) return;
+    const auto write_cut = [&](int slot, int64_t column) {
+      const int64_t from = start[2] + column * window.stride[2];
+      write(slot, column, std::min(from + span, window.input[2]) - std::max<int64_t>(from, 0));
+    };
+    strip.Each(0, strided.FirstFrom(start[2], 0), write_cut);
+    strip.Each(strided.FirstFrom(start[2] + span - 1, window.input[2]), length, write_cut);
+  }
+};
+
+template <class Context, class Pool>
 class PoolOp final : public Operator<Context> {
  public:
   explicit PoolOp(const Arguments& args)
       : window_(args),
+        pool_(args),
         global_(args.Flag("global_pooling")),
         counts_padding_(args.Flag("count_include_pad")) {}
 
   TensorTypes Infer(Inputs in) const override {
     const Input& x = in[0];
-    x.ExpectType(kFloats);
+    x.ExpectType(Pool::kTypes);
     const Window window = WindowOver(x);
     Enforce(window.dilation == Window::Sizes{1, 1, 1}, "pooling has no dilation");
     Enforce(window_.PadsLessThan(x, Window::Last(window.kernel, window.rank)),
@@ -93,11 +143,21 @@ class PoolOp final : public Operator<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input& x = in[0];
     const Window window = WindowOver(x);
-    if (IsGlobal(window)) return math::Reduce(context, kReduction, x.dims, out[0].dims, x, out[0]);
+    if (IsGlobal(window) && !std::is_same_v<Pool, LpPool> && x.dtype != ScalarType::Byte) {
+      const auto reduction = std::is_same_v<Pool, MaxPool> ? math::Reduction::kMax : math::Reduction::kMean;
+      return math::Reduce(context, reduction, x.dims, out[0].dims, x, out[0]);
+    }
     if (out[0].count() == 0) return;
-    Dispatch(kFloats, x.dtype, [&]<class T>() {
-      math::ForEach(context, out[0].count(),
-                    PoolWindow<T, kReduction>(window, counts_padding_, x.data<T>(), out[0].data<T>()));
+    WindowRows rows;
+    rows.PushAxes(window.output, window.stride, Window::kAxes - (window.channels_last ? 0 : 1));
+    const int64_t images = window.batch * (window.channels_last ? 1 : window.channels);
+    rows.Push(images, {x.count() / images});
+    const int64_t length = out[0].dims.back();
+    const float padded_count = counts_padding_ ? static_cast<float>(window.kernel_area()) : 0;
+    Dispatch(Pool::kTypes, x.dtype, [&]<class T>() {
+      math::ForEachStrip(context, rows.count(), length, window.kernel_area(),
+                         PoolRow<T, Pool>{rows, window, StridedRow(window), length, pool_, padded_count,
+                                          x.data<T>(), out[0].data<T>()});
     });
   }
 
@@ -116,6 +176,7 @@ class PoolOp final : public Operator<Context> {
   }
 
   WindowArguments window_;
+  Pool pool_;
   bool global_;
   bool counts_padding_;
 };
@@ -128,15 +189,27 @@ void DeclarePool(OperatorSchema& schema) {
       .Arg("count_include_pad", "Whether padding counts in an average. Default 0.");
 }
 
-DOPPIO_OPERATOR(MaxPool, PoolOp<Context, Reduction::kMax>)
+DOPPIO_OPERATOR(MaxPool, PoolOp<Context, MaxPool>)
     .Doc(
         "The largest value in each window, over one to three spatial axes. Padding never wins, and NaN "
         "always does.")
     .With(DeclarePool);
 
-DOPPIO_OPERATOR(AveragePool, PoolOp<Context, Reduction::kMean>)
+DOPPIO_OPERATOR(AveragePool, PoolOp<Context, AveragePool>)
     .Doc("The mean of each window, over one to three spatial axes.")
     .With(DeclarePool);
+
+DOPPIO_OPERATOR(LpPool, PoolOp<Context, LpPool>)
+    .Doc("The p-norm of each window, over one to three spatial axes.")
+    .With(DeclarePool)
+    .Arg("p", "Default 2.");
+
+DOPPIO_SYNONYM(MaxPool1D, MaxPool);
+DOPPIO_SYNONYM(MaxPool2D, MaxPool);
+DOPPIO_SYNONYM(MaxPool3D, MaxPool);
+DOPPIO_SYNONYM(AveragePool1D, AveragePool);
+DOPPIO_SYNONYM(AveragePool2D, AveragePool);
+DOPPIO_SYNONYM(AveragePool3D, AveragePool);
 
 }  // namespace
 }  // namespace doppio

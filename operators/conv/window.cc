@@ -4,9 +4,9 @@
 
 namespace doppio {
 
-Dims Window::OutputDims(int64_t output_channels) const {
-  Dims dims = Last(output, rank);
-  dims.insert(channels_last ? dims.end() : dims.begin(), output_channels);
+Dims Window::DimsOf(const Sizes& image, int64_t image_channels) const {
+  Dims dims = Last(image, rank);
+  dims.insert(channels_last ? dims.end() : dims.begin(), image_channels);
   dims.insert(dims.begin(), batch);
   return dims;
 }
@@ -20,8 +20,8 @@ Dims StridesInOrder(IntArrayRef dims, int spatial_rank, bool channels_last) {
   return strides;
 }
 
-WindowArguments::PerAxis::PerAxis(const Arguments& args, const std::string& name,
-                                  std::initializer_list<const char*> suffixes, int64_t least)
+PerAxis::PerAxis(const Arguments& args, const std::string& name, std::initializer_list<const char*> suffixes,
+                 int64_t least)
     : values(args.Ints(name + "s")) {
   if (values.empty() && args.Has(name)) {
     values = {args.Int(name, 0)};
@@ -39,7 +39,7 @@ WindowArguments::PerAxis::PerAxis(const Arguments& args, const std::string& name
   }
 }
 
-Dims WindowArguments::PerAxis::For(const Input& x, int per_axis, std::string_view what) const {
+Dims PerAxis::For(const Input& x, int per_axis, std::string_view what) const {
   x.ExpectRank(3, 2 + Window::kAxes);
   const int count = per_axis * (x.rank() - 2);
   if (values.empty()) return {};
@@ -76,13 +76,17 @@ void WindowArguments::Declare(OperatorSchema& schema) {
       .Arg("dilations", "The same, for each axis.")
       .Arg("dilation_h", "The same, for the height.")
       .Arg("dilation_w", "The same, for the width.")
-      .Arg("pad", "The padding on every side. Default 0.")
+      .With(DeclarePadding)
+      .Arg("legacy_pad", "1: no padding. 2: SAME padding. 3: round the output size up, as Caffe does.");
+}
+
+void WindowArguments::DeclarePadding(OperatorSchema& schema) {
+  schema.Arg("pad", "The padding on every side. Default 0.")
       .Arg("pads", "The same, before each axis and then after each.")
       .Arg("pad_t", "The same, at the top.")
       .Arg("pad_l", "The same, on the left.")
       .Arg("pad_b", "The same, at the bottom.")
-      .Arg("pad_r", "The same, on the right.")
-      .Arg("legacy_pad", "1: no padding. 2: SAME padding. 3: round the output size up, as Caffe does.");
+      .Arg("pad_r", "The same, on the right.");
 }
 
 Dims WindowArguments::Kernel(const Input& x) const {
@@ -132,6 +136,31 @@ Window WindowArguments::Over(const Input& x, IntArrayRef kernel) const {
     window.pad_before[at] = before;
     window.pad_after[at] =
         least_after <= before && before < least_after + stride ? before : std::max<int64_t>(least_after, 0);
+  }
+  return window;
+}
+
+Window WindowArguments::Giving(const Input& x, IntArrayRef kernel, IntArrayRef extra) const {
+  Enforce(padding_ != Padding::kCaffe, "a transposed convolution has no legacy_pad 3");
+  const Dims strides = stride_.For(x, 1, "strides");
+  const Dims pads = pad_.For(x, 2, "pads");
+  Enforce(std::ranges::count(dilation_.values, 1) == dilation_.values.size(),
+          "a transposed convolution has no dilation");
+  Window window{channels_last_, x.rank() - 2, x.dims[0]};
+  for (int axis = 0; axis < window.rank; ++axis) {
+    Enforce(kernel[axis] > 0, "the kernel {} is empty", kernel);
+    const int at = Window::kAxes - window.rank + axis;
+    const int64_t size = window.output[at] = x.dims[axis + (channels_last_ ? 1 : 2)];
+    const int64_t stride = window.stride[at] = strides.empty() ? 1 : strides[axis];
+    const int64_t more = extra.empty() ? 0 : extra[axis];
+    Enforce(more <= stride, "an adj of {} is more than the stride", more);
+    window.kernel[at] = kernel[axis];
+    window.pad_before[at] = pads.empty() ? 0 : pads[axis];
+    window.pad_after[at] = (pads.empty() ? 0 : pads[axis + window.rank]) - more;
+    if (size == 0) x.Refuse("have pixels");
+    window.input[at] =
+        Product({size - 1, stride}) + kernel[axis] - window.pad_before[at] - window.pad_after[at];
+    if (window.input[at] < 0) x.Refuse("be large enough for the padding to be cut off");
   }
   return window;
 }

@@ -34,7 +34,9 @@ struct Window {
   // The last `count` of three sizes.
   static Dims Last(const Sizes& sizes, int count) { return {sizes.end() - count, sizes.end()}; }
 
-  Dims OutputDims(int64_t output_channels) const;
+  Dims InputDims() const { return DimsOf(input, channels); }
+  Dims OutputDims(int64_t output_channels) const { return DimsOf(output, output_channels); }
+  Dims DimsOf(const Sizes& image, int64_t image_channels) const;
 
   auto operator<=>(const Window&) const = default;
 };
@@ -43,10 +45,21 @@ struct Window {
 // strides.
 Dims StridesInOrder(IntArrayRef dims, int spatial_rank, bool channels_last);
 
+// An argument with a value for all spatial axes, or one for each: `name`, `names`, or `name_h` and so on.
+struct PerAxis {
+  Dims values;
+  bool for_all = false;
+
+  PerAxis(const Arguments& args, const std::string& name, std::initializer_list<const char*> suffixes,
+          int64_t least);
+  Dims For(const Input& x, int per_axis, std::string_view what) const;
+};
+
 class WindowArguments {
  public:
   explicit WindowArguments(const Arguments& args);
 
+  static void DeclarePadding(OperatorSchema& schema);
   static void Declare(OperatorSchema& schema);
 
   bool channels_last() const { return channels_last_; }
@@ -59,18 +72,12 @@ class WindowArguments {
 
   Window Over(const Input& x, IntArrayRef kernel) const;
 
+  // For a transposed convolution: the window that gives x as its output, from an input that is `extra` larger
+  // than the smallest such.
+  Window Giving(const Input& x, IntArrayRef kernel, IntArrayRef extra) const;
+
  private:
   enum class Padding : uint8_t { kExplicit, kValid, kSame, kCaffe };
-
-  // A value for all axes, or one for each.
-  struct PerAxis {
-    Dims values;
-    bool for_all = false;
-
-    PerAxis(const Arguments& args, const std::string& name, std::initializer_list<const char*> suffixes,
-            int64_t least);
-    Dims For(const Input& x, int per_axis, std::string_view what) const;
-  };
 
   bool channels_last_;
   Padding padding_;

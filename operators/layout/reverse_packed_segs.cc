@@ -1,35 +1,24 @@
 #include "doppio/core/operator.h"
 #include "doppio/utils/fixed_divisor.h"
 #include "doppio/utils/math/functors.h"
-#include "doppio/utils/math/prefetch.h"
 
 namespace doppio {
 namespace {
 
-template <class Length>
 struct ReversedRow {
-  const Length* lengths;
+  Indices lengths;
   int64_t steps;
   FixedDivisor<int64_t> batch;
-  IndexFault* fault;
 
   int64_t period() const { return batch.divisor(); }
 
   DOPPIO_INLINE int64_t operator()(int64_t row) const {
     const auto [step, sequence] = batch.DivMod(row);
-    const int64_t length = lengths[sequence];
-    if (!fault->Admits(length, steps + 1)) return -1;
+    const int64_t length = lengths.Below(sequence, steps + 1);
     return step < length ? (length - 1 - step) * batch.divisor() + sequence : row;
   }
 
-  DOPPIO_INLINE void Prefetch(int64_t row) const { math::Prefetch(lengths + batch.DivMod(row).remainder); }
-};
-
-template <class Length>
-struct CheckLength {
-  ReversedRow<Length> rows;
-
-  DOPPIO_INLINE void operator()(int64_t sequence) const { rows(sequence); }
+  DOPPIO_INLINE void Prefetch(int64_t row) const { lengths.Prefetch(batch.DivMod(row).remainder); }
 };
 
 template <class Context>
@@ -44,16 +33,13 @@ class ReversePackedSegsOp final : public Operator<Context> {
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    const Input &data = in[0], &lengths = in[1];
+    const Input& data = in[0];
     const int64_t batch = data.dims[1];
     if (batch == 0) return;
-    Dispatch(kIndices, lengths.dtype, [&]<class Length>() {
-      const ReversedRow<Length> rows{lengths.data<Length>(), data.dims[0], FixedDivisor<int64_t>(batch),
-                                     context.index_fault()};
-      if (data.count() == 0) return math::ForEach(context, batch, CheckLength<Length>{rows});
-      math::GatherRows(context, data.count(0, 2), data.dims[2] * SizeOf(data.dtype), rows, data.pointer,
-                       out[0].pointer);
-    });
+    const ReversedRow rows{Indices(context, in, 1), data.dims[0], FixedDivisor<int64_t>(batch)};
+    if (data.count() == 0) return math::ForEach(context, batch, rows);  // only to check the lengths
+    math::GatherRows(context, data.count(0, 2), data.dims[2] * SizeOf(data.dtype), rows, data.pointer,
+                     out[0].pointer);
   }
 };
 
@@ -63,7 +49,7 @@ DOPPIO_OPERATOR(ReversePackedSegs, ReversePackedSegsOp<Context>)
         "where it is.")
     .Inputs({"data", "lengths"})
     .Outputs({"reversed"})
-    .ChecksIndices(1);
+    .ChecksIndices();
 
 DOPPIO_GRADIENT(ReversePackedSegs) { g.Add("ReversePackedSegs", {g.GO(0), g.I(1)}, {g.GI(0)}); }
 

@@ -1,4 +1,5 @@
 #include "doppio/core/operator.h"
+#include "doppio/utils/math/broadcast_layout.h"
 #include "doppio/utils/math/gemm.h"
 
 namespace doppio {
@@ -35,6 +36,13 @@ class ProductOp : public Operator<Context> {
     math::PrepareGemm(context);
     return 0;
   }
+
+  double MultiplyAdds(Inputs in) const override {
+    return static_cast<double>(this->Infer(in)[0].count()) * static_cast<double>(Shape(in).k);
+  }
+
+ protected:
+  virtual math::GemmShape Shape(Inputs in) const = 0;
 };
 
 template <class Context, bool kWeightsTransposed>
@@ -58,7 +66,7 @@ class FullyConnectedOp final : public ProductOp<Context> {
   }
 
  private:
-  math::GemmShape Shape(Inputs in) const {
+  math::GemmShape Shape(Inputs in) const override {
     return ShapeOfProduct(in[0], axis_, false, in[1], axis_w_, !kWeightsTransposed);
   }
 
@@ -87,7 +95,7 @@ class MatMulOp final : public ProductOp<Context> {
   }
 
  private:
-  math::GemmShape Shape(Inputs in) const {
+  math::GemmShape Shape(Inputs in) const override {
     return ShapeOfProduct(in[0], axis_a_, transpose_a_, in[1], axis_b_, transpose_b_);
   }
 
@@ -97,11 +105,79 @@ class MatMulOp final : public ProductOp<Context> {
   bool transpose_b_;
 };
 
+template <class Context>
+class BatchMatMulOp final : public ProductOp<Context> {
+ public:
+  explicit BatchMatMulOp(const Arguments& args)
+      : transpose_a_(args.Flag("trans_a")),
+        transpose_b_(args.Flag("trans_b")),
+        broadcast_(args.Flag("broadcast")) {}
+
+  TensorTypes Infer(Inputs in) const override {
+    const Input &a = in[0], &b = in[1];
+    const math::GemmShape shape = Shape(in);
+    if (!broadcast_ && a.rank() > 1 && b.rank() > 1 && BatchOf(a) != BatchOf(b))
+      b.Refuse(fmt::format("have the leading axes of {}, which is {}, or broadcast be set", Quoted{a.name},
+                           a.dims));
+    Dims dims = BroadcastDims(BatchOf(a), BatchOf(b));
+    if (a.rank() > 1) dims.push_back(shape.m);
+    if (b.rank() > 1 || a.rank() == 1) dims.push_back(shape.n);
+    return {{a.dtype, dims}};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    const Input &a = in[0], &b = in[1];
+    if (out[0].count() == 0) return;
+    math::GemmShape shape = Shape(in);
+    const Dims batch = BroadcastDims(BatchOf(a), BatchOf(b));
+    if (Product(BatchOf(b)) == 1 && !shape.a.transposed) {
+      shape.m *= Product(batch);
+      return math::Gemm(context, shape, a, b, nullptr, out[0]);
+    }
+    const int64_t a_count = shape.m * shape.k, b_count = shape.k * shape.n, y_count = shape.m * shape.n;
+    // One call takes the innermost run of matrices, along which both inputs have a fixed stride.
+    const math::BroadcastLayout layout(batch, {BatchOf(a), BatchOf(b)});
+    shape.batch = layout.axes[0].size;
+    shape.a.batch_stride = layout.axes[0].strides[0] * a_count;
+    shape.b.batch_stride = layout.axes[0].strides[1] * b_count;
+    shape.c.batch_stride = y_count;
+    const int64_t size = SizeOf(a.dtype);
+    layout.ForEachPart(shape.batch,
+                       [&](const math::BroadcastLayout& /*part*/, int64_t y_at, IntArrayRef x_at) {
+                         math::Gemm(context, shape, {a.data<char>() + x_at[0] * a_count * size, a.dtype},
+                                    {b.data<char>() + x_at[1] * b_count * size, a.dtype}, nullptr,
+                                    {out[0].data<char>() + y_at * y_count * size, a.dtype});
+                       });
+  }
+
+ private:
+  static IntArrayRef BatchOf(const Input& x) {
+    return IntArrayRef(x.dims).slice(0, std::max(x.rank() - 2, 0));
+  }
+
+  // A vector is a row on the left, and a column on the right.
+  math::GemmShape Shape(Inputs in) const override {
+    Input a = in[0], b = in[1];
+    for (Input* x : {&a, &b}) {
+      x->ExpectRank(1);
+      x->dims.erase(x->dims.begin(), x->dims.begin() + BatchOf(*x).size());
+    }
+    const bool transpose_a = a.rank() == 2 && transpose_a_, transpose_b = b.rank() == 2 && transpose_b_;
+    if (b.rank() == 1) b.dims.push_back(1);
+    return ShapeOfProduct(a, -1, transpose_a, b, -1, transpose_b);
+  }
+
+  bool transpose_a_;
+  bool transpose_b_;
+  bool broadcast_;
+};
+
 void DeclareFullyConnected(OperatorSchema& schema) {
   schema.Inputs({"X", "W", "b"})
       .Outputs({"Y"})
       .Arg("axis", "X's axes from this one on are the features. Default 1.")
-      .Arg("axis_w", "W's axes before this one make its rows. Default 1.");
+      .Arg("axis_w", "W's axes before this one make its rows. Default 1.")
+      .Ignores({"freeze_bias"});
 }
 
 DOPPIO_OPERATOR(FC, FullyConnectedOp<Context, false>)
@@ -120,6 +196,14 @@ DOPPIO_OPERATOR(MatMul, MatMulOp<Context>)
     .Arg("axis_b", "The same for B. Default 1.")
     .Arg("trans_a", "Whether A is transposed first. Default 0.")
     .Arg("trans_b", "The same for B. Default 0.");
+
+DOPPIO_OPERATOR(BatchMatMul, BatchMatMulOp<Context>)
+    .Doc("The products of the matrices in the last two axes, as NumPy's matmul gives them.")
+    .Inputs({"A", "B"})
+    .Outputs({"Y"})
+    .Arg("trans_a", "Whether A's matrices are transposed first. Default 0.")
+    .Arg("trans_b", "The same for B. Default 0.")
+    .Arg("broadcast", "Whether the leading axes may differ, and broadcast. Default 0.");
 
 }  // namespace
 }  // namespace doppio

@@ -1,109 +1,83 @@
 #include "doppio/operators/pointwise/arithmetic.h"
 
-#include "doppio/core/operator.h"
-#include "doppio/utils/math/functors.h"
+#include "doppio/operators/pointwise/binary_op.h"
 
 namespace doppio {
 namespace {
 
-// NumPy's rule, or with `broadcast` Caffe2's older one, in which B lines up with a run of A's axes.
-class Broadcasting {
- public:
-  explicit Broadcasting(const Arguments& args)
-      : legacy_(args.Flag("broadcast")), axis_(args.Int("axis", -1)) {
-    const std::string letter = args.String("axis_str", "");
-    if (!legacy_ || letter.empty()) return;
-    const size_t axis = std::string_view(args.ChannelsLast() ? "NHWC" : "NCHW").find(letter);
-    Enforce(axis_ == -1, "it takes axis or axis_str, not both");
-    Enforce(letter.size() == 1 && axis != std::string_view::npos, "axis_str must be N, C, H or W, not {}",
-            Quoted{letter});
-    axis_ = static_cast<int64_t>(axis);
+struct Power {
+  template <class T>
+  DOPPIO_INLINE T operator()(T a, T b) const {
+    return std::pow(a, b);
   }
-
-  static void Declare(OperatorSchema& schema) {
-    schema.Inputs({"A", "B"})
-        .Outputs({"C"})
-        .Arg("broadcast",
-             "Whether B lines up with a run of A's axes. Default 0: both broadcast by NumPy's rule.")
-        .Arg("axis", "With broadcast, where that run starts. Default: so that it ends with A's last axis.")
-        .Arg("axis_str", "The same as a letter of the order.")
-        .Order()
-        .InPlace(0, 0)
-        .InPlace(1, 0);
-  }
-
-  // The dims with which B broadcasts by NumPy's rule.
-  Dims AlignedB(const Input& a, const Input& b) const {
-    if (!legacy_) return b.dims;
-    if (b.count() == 1) return {};
-    const int64_t start = axis_ == -1 ? a.rank() - b.rank() : axis_;
-    Dims aligned(a.rank(), 1);
-    for (int axis = 0; axis < b.rank(); ++axis) {
-      if (b.dims[axis] == 1) continue;
-      if (start < 0 || start >= a.rank() - axis || a.dims[start + axis] != b.dims[axis]) {
-        b.Refuse(fmt::format("line up with {} of {} from axis {}", a.dims, Quoted{a.name}, start));
-      }
-      aligned[start + axis] = b.dims[axis];
-    }
-    return aligned;
-  }
-
- private:
-  bool legacy_;
-  int64_t axis_;
 };
 
-template <class Context, class Functor>
-class BinaryOp final : public Operator<Context> {
- public:
-  explicit BinaryOp(const Arguments& args) : broadcasting_(args) {}
+struct FixedPower {
+  float exponent;
 
-  TensorTypes Infer(Inputs in) const override {
-    const Input &a = in[0], &b = in[1];
-    a.ExpectType(kNumbers);
-    b.ExpectTypeOf(a);
-    return {{a.dtype, BroadcastDims(a.dims, broadcasting_.AlignedB(a, b))}};
+  template <class T>
+  DOPPIO_INLINE T operator()(T x) const {
+    return std::pow(x, static_cast<T>(exponent));
   }
+};
 
-  void Run(Context& context, Inputs in, Outputs out) const override {
-    const Input &a = in[0], &b = in[1];
-    const Dims aligned = broadcasting_.AlignedB(a, b);
-    Dispatch(kNumbers, a.dtype,
-             [&]<class T>() { math::Map(context, Functor{}, out[0].as<T>(), a.as<T>(), b.as<T>(aligned)); });
+// The exponents that nets use most, which need no logarithm.
+struct SimplePower {
+  float exponent;
+
+  static bool Serves(float exponent) { return exponent == 2 || exponent == -1 || std::abs(exponent) == 0.5F; }
+
+  template <class T>
+  DOPPIO_INLINE T operator()(T x) const {
+    if (exponent == 2) return x * x;
+    const T base = exponent == -1 ? x : std::sqrt(x);
+    return exponent < 0 ? 1 / base : base;
   }
-
- private:
-  Broadcasting broadcasting_;
 };
 
 template <class Context>
-class SumOp final : public Operator<Context> {
+class PowOp final : public BinaryOp<Context, Power, decltype(kFloats)> {
+  using Binary = BinaryOp<Context, Power, decltype(kFloats)>;
+
  public:
-  TensorTypes Infer(Inputs in) const override {
-    in[0].ExpectType(kNumbers);
-    for (const Input& term : in) term.ExpectLike(in[0]);
-    return {in[0]};
+  explicit PowOp(const Arguments& args) : Binary(args), exponent_(args.Float32("exponent", 0)) {
+    Enforce(args.Has("exponent") == (args.inputs() == 1),
+            "it needs the exponent either as an argument or as an input");
   }
 
-  int64_t Prepare(Context& /*context*/, Inputs in, Outputs /*out*/) override {
-    return IsHalf(in[0].dtype) && in.has(2) ? in[0].count() * sizeof(float) : 0;
+  TensorTypes Infer(Inputs in) const override {
+    in[0].ExpectType(kFloats);
+    return in.has(1) ? Binary::Infer(in) : TensorTypes{in[0]};
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    const Output& sum = out[0];
-    if (!in.has(1)) return context.Copy(sum.pointer, in[0].pointer, sum.bytes());
-    Dispatch(kNumbers, sum.dtype, [&]<class T>() {
-      if (!in.has(2)) return math::Map(context, Add{}, sum.as<T>(), in[0].as<T>(), in[1].as<T>());
-      // Half types are rounded only once, at the end.
-      using Acc = Wide<T>;
-      const Span<Acc> partial{kIsHalf<T> ? context.template scratch<Acc>(sum.count()) : sum.data<Acc>(),
-                              sum.dims};
-      const Span<const Acc> so_far{partial.data, sum.dims};
-      math::Map(context, Add{}, partial, in[0].as<T>(), in[1].as<T>());
-      for (const Input& term : in.slice(2, in.size() - 3))
-        math::Map(context, Add{}, partial, so_far, term.as<T>());
-      math::Map(context, Add{}, sum.as<T>(), so_far, in.back().as<T>());
+    if (in.has(1)) return Binary::Run(context, in, out);
+    Dispatch(kFloats, in[0].dtype, [&]<class T>() {
+      const auto raise = [&](auto functor) { math::Map(context, functor, out[0].as<T>(), in[0].as<T>()); };
+      SimplePower::Serves(exponent_) ? raise(SimplePower{exponent_}) : raise(FixedPower{exponent_});
     });
+  }
+
+ private:
+  float exponent_;
+};
+
+struct Mod {
+  static constexpr auto kTypes = kIndices;
+
+  int64_t divisor;
+  bool follows_divisor;
+
+  static Mod From(const Arguments& args) {
+    Enforce(args.Int("divisor", 0) != 0, "it needs a divisor other than 0");
+    return {args.Int("divisor", 0), args.Flag("sign_follow_divisor")};
+  }
+
+  template <class T>
+  DOPPIO_INLINE T operator()(T x) const {
+    const int64_t rest = divisor == -1 ? 0 : x % divisor;
+    return static_cast<T>(follows_divisor && rest != 0 && (rest > 0) != (divisor > 0) ? rest + divisor
+                                                                                      : rest);
   }
 };
 
@@ -114,12 +88,15 @@ DOPPIO_OPERATOR(Div, BinaryOp<Context, Div>)
     .Doc("A / B. Integers round towards zero, and give 0 when divided by 0.")
     .With(Broadcasting::Declare);
 
-DOPPIO_OPERATOR(Sum, SumOp<Context>)
-    .Doc("Adds tensors of one shape.")
-    .Inputs({"terms..."})
-    .Outputs({"sum"})
-    .InPlace(0, 0)
-    .InPlace(1, 0);
+DOPPIO_OPERATOR(Pow, PowOp<Context>)
+    .Doc("A to the power of B.")
+    .With(Broadcasting::Declare)
+    .Inputs({"A", "[B]"})
+    .Arg("exponent", "The exponent, unless it is an input.");
+
+DOPPIO_UNARY(Mod, "The remainder of integers.")
+    .Arg("divisor", "What to divide by.")
+    .Arg("sign_follow_divisor", "Whether the remainder has the divisor's sign, rather than X's. Default 0.");
 
 }  // namespace
 }  // namespace doppio

@@ -36,4 +36,32 @@ struct Div {
   }
 };
 
+struct Relu {
+  template <class T>
+  DOPPIO_INLINE T operator()(T x) const {
+    return x < 0 ? 0 : x;
+  }
+};
+
+struct Times {
+  double factor;
+
+  template <class T>
+  DOPPIO_INLINE T operator()(T x) const {
+    return x * static_cast<T>(factor);
+  }
+};
+
+// then(first(x...))
+template <class First, class Then>
+struct Chain {
+  First first;
+  Then then;
+
+  template <class... Ts>
+  DOPPIO_INLINE auto operator()(Ts... x) const {
+    return then(first(x...));
+  }
+};
+
 }  // namespace doppio

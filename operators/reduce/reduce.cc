@@ -2,6 +2,7 @@
 #include "doppio/utils/math/reduce.h"
 
 #include "doppio/core/operator.h"
+#include "doppio/operators/pointwise/arithmetic.h"
 #include "doppio/utils/math/copy.h"
 #include "doppio/utils/math/functors.h"
 
@@ -75,15 +76,6 @@ class ReduceOp final : public Operator<Context> {
 };
 
 // dx, from dy, x and y.
-struct MeanGradient {
-  double share;
-
-  template <class T>
-  DOPPIO_INLINE T operator()(T dy) const {
-    return dy * static_cast<T>(share);
-  }
-};
-
 struct ExtremumGradient {
   template <class T>
   DOPPIO_INLINE T operator()(T dy, T x, T y) const {
@@ -129,7 +121,7 @@ class ReduceGradientOp final : public Operator<Context> {
     } else {
       Dispatch(kTypesOf<kReduction>, x.dtype, [&]<class T>() {
         if constexpr (kReduction == Reduction::kMean) {
-          math::Map(context, MeanGradient{axes_.Share(x)}, out[0].as<T>(), dy.as<T>(kept));
+          math::Map(context, Times{axes_.Share(x)}, out[0].as<T>(), dy.as<T>(kept));
         } else {
           math::Map(context, Functor{}, out[0].as<T>(), dy.as<T>(kept), x.as<T>(), y.as<T>(kept));
         }

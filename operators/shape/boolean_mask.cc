@@ -19,7 +19,7 @@ class BooleanMaskOp final : public Operator<Context> {
   TensorTypes Infer(Inputs in) const override {
     const Input &data = in[0], &mask = in[1];
     data.ExpectRank(1);
-    mask.ExpectType(TypeList<bool>());
+    mask.ExpectType(kBool);
     mask.ExpectDims({data.dims[0]});
     return {data, {ScalarType::Long, mask.dims}};
   }
@@ -35,8 +35,9 @@ class BooleanMaskOp final : public Operator<Context> {
     int64_t* indices = out.has(1) ? out[1].data<int64_t>()
                                   : context.template scratch<int64_t>(indices_at_ + rows) + indices_at_;
     math::SelectIndices(context, rows, in[1].data<bool>(), indices, out[0].rows);
-    math::GatherRows(context, rows, data.count(1, data.rank()) * SizeOf(data.dtype),
-                     SelectedRow{indices, out[0].rows}, data.pointer, out[0].pointer);
+    math::GatherRows(context, rows, data.row_bytes(), SelectedRow{indices, out[0].rows}, data.pointer,
+                     out[0].pointer);
+    if (out.has(1)) context.Copy(out[1].rows, out[0].rows, sizeof(int64_t));
   }
 
  private:

@@ -146,7 +146,9 @@ DOPPIO_OPERATOR(Concat, ConcatOp<Context>)
     .Inputs({"parts..."})
     .Outputs({"Y", "[sizes]"})
     .With(JoinedAxis::Declare)
+    .Ignores({"split", "use_scaling_lengths"})
     .HostOutput(1);
+DOPPIO_SYNONYM(DepthConcat, Concat);
 
 DOPPIO_OPERATOR(Split, SplitOp<Context>)
     .Doc("Cuts X into parts along one axis.")
@@ -155,6 +157,7 @@ DOPPIO_OPERATOR(Split, SplitOp<Context>)
     .With(JoinedAxis::Declare)
     .Arg("split", "The parts' sizes, unless they are an input. Default: equal.")
     .HostInput(1);
+DOPPIO_SYNONYM(DepthSplit, Split);
 
 }  // namespace
 }  // namespace doppio

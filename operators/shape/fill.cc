@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "doppio/core/operator.h"
+#include "doppio/operators/shape/filled_shape.h"
 #include "doppio/utils/math/copy.h"
 
 namespace doppio {
@@ -17,40 +17,6 @@ T Exactly(Value value) {
   }
   return static_cast<T>(value);
 }
-
-class FilledShape {
- public:
-  explicit FilledShape(const Arguments& args)
-      : shape_(args.Ints("shape")),
-        extra_(args.Ints("extra_shape")),
-        from_values_(args.Flag("input_as_shape")) {
-    Enforce(shape_.empty() || args.inputs() == 0,
-            "it takes its shape from an argument or from an input, not from both");
-    Enforce(args.inputs() > 0 || (extra_.empty() && !from_values_),
-            "extra_shape and input_as_shape need an input");
-  }
-
-  static void Declare(OperatorSchema& schema) {
-    schema.Outputs({"Y"})
-        .Arg("shape", "Y's shape, if there is no input. Default: a scalar.")
-        .Arg("input_as_shape", "Whether the input holds the shape, rather than having it. Default 0.")
-        .Arg("extra_shape", "Axes to append to the shape that the input gives.")
-        .Arg("dtype",
-             "Y's type, as a TensorProto.DataType. The fills that have a type in their name keep that.")
-        .HostInput(0, "input_as_shape");
-  }
-
-  Dims Of(Inputs in) const {
-    Dims dims = !in.has(0) ? shape_ : from_values_ ? in[0].Integers() : in[0].dims;
-    dims.append(extra_);
-    return dims;
-  }
-
- private:
-  Dims shape_;
-  Dims extra_;
-  bool from_values_;
-};
 
 template <class Context>
 class ConstantFillOp final : public Operator<Context> {
@@ -95,6 +61,7 @@ class GivenTensorFillOp final : public Operator<Context> {
         std::transform(values.begin(), values.end(), reinterpret_cast<T*>(bytes_.data()),
                        [](auto value) { return Exactly<T>(value); });
       };
+      if (args.type().find("ByteString") != std::string::npos) return KeepBytes(args.Strings("values"));
       std::is_integral_v<T> ? keep(args.Ints("values")) : keep(args.Floats("values"));
     });
   }
@@ -111,6 +78,11 @@ class GivenTensorFillOp final : public Operator<Context> {
   }
 
  private:
+  void KeepBytes(const std::vector<std::string>& strings) {
+    Enforce(strings.size() == 1, "values must be a single string of bytes");
+    bytes_.assign(strings[0].begin(), strings[0].end());
+  }
+
   FilledShape shape_;
   ScalarType dtype_;
   std::vector<char> bytes_;
@@ -137,6 +109,8 @@ DOPPIO_GIVEN_FILL(GivenTensorIntFill, Int, "int32");
 DOPPIO_GIVEN_FILL(GivenTensorInt64Fill, Long, "int64");
 DOPPIO_GIVEN_FILL(GivenTensorInt16Fill, Short, "int16");
 DOPPIO_GIVEN_FILL(GivenTensorBoolFill, Bool, "bool");
+DOPPIO_GIVEN_FILL(GivenTensorByteStringToUInt8Fill, Byte, "uint8")
+    .Doc("A uint8 tensor of the bytes of a string.");
 
 }  // namespace
 }  // namespace doppio

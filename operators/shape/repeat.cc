@@ -29,14 +29,34 @@ class TileOp final : public Operator<Context> {
 
  private:
   static int64_t Scalar(Inputs in, size_t index, int64_t otherwise) {
-    if (!in.has(index)) return otherwise;
-    in[index].ExpectCount(1);
-    return in[index].Integers()[0];
+    return in.has(index) ? in[index].Integer() : otherwise;
   }
   int AxisOf(Inputs in) const { return in[0].Axis(Scalar(in, 2, axis_)); }
 
   int64_t tiles_;
   int64_t axis_;
+};
+
+template <class Context>
+class NumpyTileOp final : public Operator<Context> {
+ public:
+  TensorTypes Infer(Inputs in) const override {
+    in[1].ExpectCount(in[0].rank());
+    Dims dims = in[1].Integers();
+    for (int axis = 0; axis < in[0].rank(); ++axis) dims[axis] = Product({dims[axis], in[0].dims[axis]});
+    return {{in[0].dtype, dims}};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    const Dims repeats = in[1].Integers();
+    Dims x_dims;
+    Dims y_dims;
+    for (int axis = 0; axis < in[0].rank(); ++axis) {
+      x_dims.append({1, in[0].dims[axis]});
+      y_dims.append({repeats[axis], in[0].dims[axis]});
+    }
+    math::Broadcast(context, x_dims, y_dims, in[0], out[0]);
+  }
 };
 
 template <class Context>
@@ -77,6 +97,12 @@ DOPPIO_OPERATOR(Tile, TileOp<Context>)
     .Arg("axis", "The axis. Default 0.")
     .HostInput(1)
     .HostInput(2);
+
+DOPPIO_OPERATOR(NumpyTile, NumpyTileOp<Context>)
+    .Doc("Repeats X along every axis, each its own number of times.")
+    .Inputs({"X", "repeats"})
+    .Outputs({"Y"})
+    .HostInput(1);
 
 DOPPIO_OPERATOR(Expand, ExpandOp<Context>)
     .Doc("Broadcasts X against a shape, by NumPy's rule. In the shape, -1 keeps X's size.")

@@ -53,19 +53,108 @@ class ReshapeOp final : public ViewOp<Context> {
   Dims shape_;
 };
 
-template <class Context>
-class FlattenOp final : public ViewOp<Context> {
+// A Rule is made from the arguments, and gives the new shape from the inputs.
+template <class Context, class Rule>
+class ReshapingOp final : public ViewOp<Context> {
  public:
-  explicit FlattenOp(const Arguments& args) : axis_(args.Int("axis", 1)) {}
+  explicit ReshapingOp(const Arguments& args) : rule_(args) {}
 
-  TensorTypes Infer(Inputs in) const override {
-    const Input& x = in[0];
-    const int axis = axis_ == x.rank() ? x.rank() : x.Axis(axis_);
-    return {{x.dtype, {x.count(0, axis), x.count(axis, x.rank())}}};
-  }
+  TensorTypes Infer(Inputs in) const override { return {{in[0].dtype, rule_(in)}}; }
 
  private:
-  int64_t axis_;
+  Rule rule_;
+};
+
+struct Flatten {
+  int64_t axis;
+
+  explicit Flatten(const Arguments& args) : axis(args.Int("axis", 1)) {}
+
+  Dims operator()(Inputs in) const {
+    const Input& x = in[0];
+    const int split = axis == x.rank() ? x.rank() : x.Axis(axis);
+    return {x.count(0, split), x.count(split, x.rank())};
+  }
+};
+
+struct FlattenToVec {
+  explicit FlattenToVec(const Arguments& /*args*/) {}
+
+  Dims operator()(Inputs in) const { return {in[0].count()}; }
+};
+
+struct ResizeLike {
+  explicit ResizeLike(const Arguments& /*args*/) {}
+
+  Dims operator()(Inputs in) const {
+    in[0].ExpectCount(in[1].count());
+    return in[1].dims;
+  }
+};
+
+struct MergeDim {
+  explicit MergeDim(const Arguments& /*args*/) {}
+
+  Dims operator()(Inputs in) const {
+    in[0].ExpectRank(2);
+    Dims dims(in[0].dims.begin() + 1, in[0].dims.end());
+    dims[0] = in[0].count(0, 2);
+    return dims;
+  }
+};
+
+struct PrependDim {
+  int64_t size;
+
+  explicit PrependDim(const Arguments& args) : size(args.Positive("dim_size", 0)) {}
+
+  Dims operator()(Inputs in) const {
+    in[0].ExpectRank(1);
+    Dims dims = in[0].dims;
+    if (dims[0] % size != 0) in[0].Refuse(fmt::format("have a first axis that divides by {}", size));
+    dims[0] /= size;
+    dims.insert(dims.begin(), size);
+    return dims;
+  }
+};
+
+// Sorted, and each once.
+Dims ListedAxes(const Arguments& args) {
+  Dims axes = args.Ints("dims");
+  std::ranges::sort(axes);
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  Enforce(!axes.empty() && axes[0] >= 0, "dims must list some axes, and no negative one");
+  return axes;
+}
+
+struct ExpandDims {
+  Dims axes;
+
+  explicit ExpandDims(const Arguments& args) : axes(ListedAxes(args)) {}
+
+  Dims operator()(Inputs in) const {
+    Dims dims = in[0].dims;
+    for (const int64_t axis : axes) {
+      if (axis > dims.size()) in[0].Refuse(fmt::format("have enough axes for new ones at {}", axes));
+      dims.insert(dims.begin() + axis, 1);
+    }
+    return dims;
+  }
+};
+
+struct Squeeze {
+  Dims axes;
+
+  explicit Squeeze(const Arguments& args) : axes(ListedAxes(args)) {}
+
+  Dims operator()(Inputs in) const {
+    Dims dims = in[0].dims;
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+      if (dims[in[0].Axis(*axis)] != 1) in[0].Refuse(fmt::format("have size 1 along axis {}", *axis));
+      dims.erase(dims.begin() + *axis);
+    }
+    return dims;
+  }
 };
 
 template <class Context>
@@ -86,6 +175,14 @@ class DropoutOp final : public ViewOp<Context> {
 
 DOPPIO_OPERATOR(Copy, ViewOp<Context>).Doc("Y = X.").Inputs({"X"}).Outputs({"Y"}).View();
 
+// Blobs move between devices whenever an operator needs them, so these have nothing more to do.
+DOPPIO_SYNONYM(CopyCPUToGPU, Copy);
+DOPPIO_SYNONYM(CopyGPUToCPU, Copy);
+DOPPIO_SYNONYM(CopyFromCPUInput, Copy);
+DOPPIO_SYNONYM(CopyOnDeviceLike, Copy).Inputs({"X", "like"});
+DOPPIO_SYNONYM(EnsureCPUOutput, Copy);
+DOPPIO_SYNONYM(EnsureDense, Copy);
+
 DOPPIO_OPERATOR(StopGradient, ViewOp<Context>)
     .Doc("Y = X, and no gradient flows back.")
     .Inputs({"X"})
@@ -101,12 +198,18 @@ DOPPIO_OPERATOR(Reshape, ReshapeOp<Context>)
     .HostInput(1)
     .HostOutput(1);
 
-DOPPIO_OPERATOR(Flatten, FlattenOp<Context>)
-    .Doc("Makes X a matrix.")
-    .Inputs({"X"})
-    .Outputs({"Y"})
-    .Arg("axis", "The axes before this one make the rows. Default 1.")
-    .View();
+#define DOPPIO_RESHAPING(Name, doc) \
+  DOPPIO_OPERATOR(Name, ReshapingOp<Context, Name>).Doc(doc).Inputs({"X"}).Outputs({"Y"}).View()
+
+DOPPIO_RESHAPING(Flatten, "Makes X a matrix.")
+    .Arg("axis", "The axes before this one make the rows. Default 1.");
+DOPPIO_RESHAPING(FlattenToVec, "Makes X a vector.");
+DOPPIO_RESHAPING(ResizeLike, "Gives X the shape of another tensor.").Inputs({"X", "like"}).Ignores({"axis"});
+DOPPIO_RESHAPING(MergeDim, "Merges the first two axes.");
+DOPPIO_RESHAPING(PrependDim, "Splits the first axis in two.")
+    .Arg("dim_size", "The size of the new first axis.");
+DOPPIO_RESHAPING(ExpandDims, "Adds axes of size 1.").Arg("dims", "Their places in Y.");
+DOPPIO_RESHAPING(Squeeze, "Drops axes of size 1.").Arg("dims", "Their places in X.");
 
 DOPPIO_OPERATOR(Dropout, DropoutOp<Context>)
     .Doc("At test time, Y = X and the mask is all true. Random dropout is refused.")

@@ -31,11 +31,13 @@ class GuardedRun {
         schema_(OperatorSchema::Get(def.type())),
         op_(CreateOperator(def, device.type())),
         inputs_(std::move(inputs)) {
+    for (int index = 0; index < def.input_size(); ++index)
+      in_.push_back({inputs_[index].type(), def.input(index), inputs_[index].raw_data()});
+    const TensorTypes types = op_->Infer(in_);
     for (int index = 0; index < def.input_size(); ++index) {
       if (!schema_.IsHostInput(index, Arguments(def))) inputs_[index] = workspace.To(inputs_[index], device);
-      in_.push_back({inputs_[index].type(), def.input(index), inputs_[index].raw_data()});
+      in_[index].pointer = inputs_[index].raw_data();
     }
-    const TensorTypes types = op_->Infer(in_);
     for (int index = 0; index < def.output_size(); ++index) out_.push_back({types[index]});
     scratch_bytes_ = op_->PrepareOn(context_, in_, out_);
   }
@@ -58,6 +60,9 @@ class GuardedRun {
       buffers.push_back(workspace_.To(Poisoned(out_[index].bytes() + 2 * kGuardBytes), device));
       out_[index].pointer = static_cast<char*>(buffers.back().mutable_raw_data()) + kGuardBytes;
     }
+    const auto outputs = static_cast<int64_t>(out_.size());
+    Tensor rows = workspace_.To(Tensor::Of<int64_t>({outputs}, Dims(outputs, -1)), context_.device());
+    for (int index = 0; index < outputs; ++index) out_[index].rows = rows.mutable_data<int64_t>() + index;
     std::vector<doppio::Input> in = in_;
     if (overwritten) {
       context_.Copy(out_[0].pointer, in[*overwritten].pointer, out_[0].bytes());
@@ -65,7 +70,7 @@ class GuardedRun {
     }
     op_->RunOn(context_, in, out_);
     context_.Synchronize();
-    Enforce(std::exchange(*context_.index_fault(), {}).raised == 0, "an index is out of range");
+    Enforce(std::exchange(*context_.index_fault(), {}).kind == IndexFault::kNone, "an index is out of range");
 
     std::vector<Tensor> results;
     for (int index = 0; index < out_.size(); ++index) {
@@ -76,7 +81,9 @@ class GuardedRun {
         EXPECT_EQ(std::count(guard, guard + kGuardBytes, kPoison), kGuardBytes)
             << "a write outside output " << index;
       }
-      std::memcpy(results.emplace_back(out_[index]).mutable_raw_data(), bytes + kGuardBytes, size);
+      const int64_t kept = workspace_.To(rows, kHost).data<int64_t>()[index];
+      Tensor& result = results.emplace_back(kept < 0 ? out_[index] : out_[index].WithRows(kept));
+      std::memcpy(result.mutable_raw_data(), bytes + kGuardBytes, result.type().bytes());
     }
     return results;
   }
@@ -182,6 +189,11 @@ OperatorCheck& OperatorCheck::Arg(const std::string& name, const std::string& va
 
 OperatorCheck& OperatorCheck::Arg(const std::string& name, const Dims& values) {
   AddArgument(name).mutable_ints()->Assign(values.begin(), values.end());
+  return *this;
+}
+
+OperatorCheck& OperatorCheck::Floats(const std::string& name, const std::vector<float>& values) {
+  AddArgument(name).mutable_floats()->Assign(values.begin(), values.end());
   return *this;
 }
 

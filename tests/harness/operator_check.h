@@ -30,6 +30,7 @@ class OperatorCheck {
   OperatorCheck& Arg(const std::string& name, double value);
   OperatorCheck& Arg(const std::string& name, const std::string& value);
   OperatorCheck& Arg(const std::string& name, const Dims& values);
+  OperatorCheck& Floats(const std::string& name, const std::vector<float>& values);
   OperatorCheck& Engine(const std::string& engine);
 
   // An input in each of the checked types, or always in one.

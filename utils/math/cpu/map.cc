@@ -148,6 +148,8 @@ class MapBlocks {
 
 }  // namespace
 
+int SimdLevel() { return kSimdLevel; }
+
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x) {
   Enforce(x.size() <= kMaxInputs, "Map takes at most {} inputs", kMaxInputs);

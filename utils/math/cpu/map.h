@@ -20,6 +20,9 @@ struct MapBlock {
 // For x86-64, x86-64-v3 and x86-64-v4. The math library calls the one that it was itself built for.
 using MapLoopSet = std::array<void (*)(const MapBlock&), 3>;
 
+// That index.
+int SimdLevel();
+
 // Cuts the job into blocks, spelling out broadcast inputs and converting half types on the way.
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x);

@@ -45,15 +45,4 @@ inline Data Advance(Data data, int64_t elements) {
   return {static_cast<char*>(data.pointer) + elements * SizeOf(data.dtype), data.dtype};
 }
 
-// Calls `body.template operator()<T>()` with an unsigned T of that many bytes.
-template <class Body>
-void DispatchUnsigned(int64_t bytes, const Body& body) {
-  switch (bytes) {
-    case 1: return body.template operator()<uint8_t>();
-    case 2: return body.template operator()<uint16_t>();
-    case 4: return body.template operator()<uint32_t>();
-    default: return body.template operator()<uint64_t>();
-  }
-}
-
 }  // namespace doppio::math

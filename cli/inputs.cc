@@ -1,0 +1,53 @@
+#include "doppio/cli/inputs.h"
+
+#include <set>
+
+#include "doppio/core/files.h"
+#include "doppio/core/net_audit.h"
+#include "doppio/core/spelling.h"
+
+namespace doppio::cli {
+namespace {
+
+// What the options leave open, the image's first reader decides.
+ImageOptions OptionsFor(const std::string& name, const NetDef& net, ImageOptions options) {
+  const auto reader = std::ranges::find_if(
+      net.op(), [&](const OperatorDef& op) { return std::ranges::count(op.input(), name) > 0; });
+  if (reader == net.op().end()) return options;
+  if (options.channels.empty() && reader->type().starts_with("PackedInt8BGRA")) options.channels = "bgra";
+  const auto says_last = [](const Argument& argument) {
+    return argument.name() == "order" && UpperCase(argument.s()) == "NHWC";
+  };
+  if (!options.channels_last &&
+      (reader->type() == "NHWC2NCHW" || std::ranges::any_of(reader->arg(), says_last)))
+    options.channels_last = true;
+  return options;
+}
+
+}  // namespace
+
+NamedTensors ReadInputs(const ModelFiles& files, const NetDef& net) {
+  NamedTensors inputs = files.tensors.empty() ? NamedTensors() : ReadTensors(files.tensors);
+  std::set<std::string> given;
+  Tensor info;
+  for (const auto& entry : files.inputs) {
+    Enforce(given.insert(entry.first).second, "the input {} is given twice", Quoted{entry.first});
+    inputs.emplace_back(entry.first, WithinFile(entry.second, [&] {
+                          const std::string bytes = ReadFile(entry.second);
+                          if (!IsImageFile(bytes)) return DecodeTensorFile(bytes);
+                          ImageInput image =
+                              TensorOf(DecodeImage(bytes), OptionsFor(entry.first, net, files.image));
+                          if (!info.defined()) info = image.info;
+                          return image.pixels;
+                        }));
+  }
+  Enforce(info.defined() || !(files.out_is_png() ? files.image.shapes_input() : files.image.is_given()),
+          "the options for images act on JPEG and PNG inputs, and there is none");
+  constexpr const char* kInfo = "im_info";
+  if (info.defined() && std::ranges::count(inputs, kInfo, &NamedTensors::value_type::first) == 0 &&
+      std::ranges::count(NetAudit().Follow(net).missing_blobs, kInfo) > 0)
+    inputs.emplace_back(kInfo, info);
+  return inputs;
+}
+
+}  // namespace doppio::cli

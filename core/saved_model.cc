@@ -1,0 +1,90 @@
+#include "doppio/core/saved_model.h"
+
+#include "doppio/core/checkpoint.h"
+#include "doppio/core/minidb.h"
+#include "doppio/core/spelling.h"
+#include "doppio/proto/metanet.pb.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A damaged one is told by its name, so that the message is about that.
+bool IsDatabase(const fs::path& path) {
+  return UpperCase(path.extension().string()) == ".MINIDB" || (IsMinidb(path) && !fs::is_empty(path));
+}
+
+NamedTensors ReadAll(const fs::path& path) {
+  return ReadCheckpoint(path, [](const std::string& /*name*/) { return true; });
+}
+
+// Detectron's converter calls them model.pb and model_init.pb.
+fs::path NetIn(const fs::path& folder, std::initializer_list<std::string> stems) {
+  for (const std::string& stem : stems) {
+    for (const char* extension : {".pb", ".pbtxt"}) {
+      if (fs::exists(folder / (stem + extension))) return folder / (stem + extension);
+    }
+  }
+  return folder / (*stems.begin() + ".pb");
+}
+
+// Its own device option must hold for its operators once they stand in another net.
+void Append(NetDef& from, NetDef& to) {
+  for (OperatorDef& op : *from.mutable_op()) {
+    if (!op.has_device_option() && from.has_device_option())
+      *op.mutable_device_option() = from.device_option();
+    // The parameters are read already.
+    if (op.type() != "Load" || op.input().empty()) *to.add_op() = std::move(op);
+  }
+}
+
+void ReadPredictor(const fs::path& path, SavedModel& model) {
+  model.parameters = ReadAll(path);
+  WithinFile(path, [&] {
+    const auto stored =
+        std::ranges::find(model.parameters, "!!META_NET_DEF", &NamedTensors::value_type::first);
+    Enforce(stored != model.parameters.end(), "this minidb holds no net; give it as the init of one");
+    MetaNetDef meta;
+    const google::protobuf::LogSilencer quiet;
+    Enforce(stored->second.count() == 1 && meta.ParseFromString(stored->second.strings()[0]),
+            "its MetaNetDef is damaged");
+    model.parameters.erase(stored);
+    const auto net = [&](std::string_view key) -> NetDef* {
+      const auto found = std::ranges::find(*meta.mutable_nets(), key, &NetsMap::key);
+      return found != meta.mutable_nets()->end() ? found->mutable_value() : nullptr;
+    };
+    Enforce(net("PREDICT_NET_TYPE") != nullptr, "its MetaNetDef has no PREDICT_NET_TYPE");
+    model.net = std::move(*net("PREDICT_NET_TYPE"));
+    for (const char* key : {"GLOBAL_INIT_NET_TYPE", "PREDICT_INIT_NET_TYPE"}) {
+      if (NetDef* init = net(key)) Append(*init, model.init);
+    }
+    for (const BlobsMap& blobs : meta.blobs()) {
+      if (blobs.key() == "INPUTS_BLOB_TYPE") model.inputs.assign(blobs.value().begin(), blobs.value().end());
+      if (blobs.key() == "OUTPUTS_BLOB_TYPE") *model.net.mutable_external_output() = blobs.value();
+    }
+  });
+}
+
+}  // namespace
+
+SavedModel ReadModel(const fs::path& path, const fs::path& init) {
+  SavedModel model{.net_path = path, .init_path = init};
+  if (fs::is_directory(path)) {
+    model.net_path = NetIn(path, {"predict_net", "model"});
+    if (init.empty()) model.init_path = NetIn(path, {"init_net", "model_init"});
+  }
+  if (IsDatabase(model.net_path)) {
+    Enforce(init.empty(), "{}: a Predictor minidb has its own parameters, and takes no init",
+            Printable(path.string()));
+    ReadPredictor(model.init_path = path, model);
+    return model;
+  }
+  model.net = ReadNet(model.net_path);
+  if (model.init_path.empty()) return model;
+  IsDatabase(model.init_path) ? static_cast<void>(model.parameters = ReadAll(model.init_path))
+                              : static_cast<void>(model.init = ReadNet(model.init_path));
+  return model;
+}
+
+}  // namespace doppio
