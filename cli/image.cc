@@ -145,7 +145,8 @@ Picture PictureOf(const Tensor& tensor, const ImageOptions& options) {
               (is_channels(dims[1]) || is_channels(dims[3])),
           "a PNG needs one image of 1, 3 or 4 channels, not {}", tensor.type());
   const bool channels_last =
-      !is_channels(dims[1]) || (is_channels(dims[3]) && options.channels_last.value_or(false));
+      !is_channels(dims[1]) ||
+      (is_channels(dims[3]) && options.channels_last.value_or(tensor.dtype() == ScalarType::Byte));
   const int64_t count = dims[channels_last ? 3 : 1];
   const std::string colours = options.channels.starts_with("rgb") ? "rgba" : "bgra";
   Picture picture(dims[channels_last ? 1 : 2], dims[channels_last ? 2 : 3]);

@@ -10,6 +10,7 @@
 #include "doppio/core/net_audit.h"
 #include "doppio/core/schema.h"
 #include "doppio/core/spelling.h"
+#include "doppio/core/tensor_text.h"
 
 namespace doppio::cli {
 namespace {
@@ -42,14 +43,18 @@ std::pair<std::string, TensorType> ParseShape(const std::string& text) {
   return {text.substr(0, sign), type};
 }
 
-// Exporters list the weights as external inputs too, and init nets fill the true ones with placeholders. A
-// true input is one that nothing fills, or a constant that an operator takes as its data.
+bool IsSingleZero(const Tensor& value) {
+  return value.defined() && value.count() == 1 && ElementsText(value, 1) == "0";
+}
+
+// Exporters list the weights as external inputs too, and init nets fill the true ones with placeholders: a
+// single zero, or a constant that an operator takes as its data.
 std::set<std::string> TrueInputs(const SavedModel& model, const std::vector<std::string>& read,
-                                 const NetAudit& after_init) {
+                                 const NetAudit& after_init, ShapeAnalysis& shapes) {
   std::set<std::string> inputs(model.inputs.begin(), model.inputs.end());
-  std::map<std::string, std::string> fillers;
+  std::set<std::string> constants;
   for (const OperatorDef& op : model.init.op()) {
-    for (const std::string& output : op.output()) fillers[output] = op.type();
+    if (op.type() == "ConstantFill") constants.insert(op.output().begin(), op.output().end());
   }
   std::set<std::string> data;
   for (const OperatorDef& op : model.net.op()) {
@@ -57,8 +62,9 @@ std::set<std::string> TrueInputs(const SavedModel& model, const std::vector<std:
   }
   for (const std::string& name : read) {
     const bool is_placeholder =
-        model.inputs.empty() && fillers[name] == "ConstantFill" && data.contains(name);
-    if (!after_init.Provides(name) || is_placeholder || name == "im_info") inputs.insert(name);
+        IsSingleZero(shapes[name].value) || (constants.contains(name) && data.contains(name));
+    if (!after_init.Provides(name) || (model.inputs.empty() && is_placeholder) || name == "im_info")
+      inputs.insert(name);
   }
   if (inputs.size() == inputs.count("im_info") && !read.empty()) inputs.insert(read[0]);
   return inputs;
@@ -157,7 +163,7 @@ void Inspect(const ModelFiles& files, const DeviceOptions& options,
   ShapeAnalysis shapes;
   const std::vector<Row> init_rows = FollowInit(model, options, shapes);
   std::map<std::string, Known> inputs;
-  for (const std::string& name : TrueInputs(model, read, after_init)) {
+  for (const std::string& name : TrueInputs(model, read, after_init, shapes)) {
     const std::optional<TensorType>& filled = shapes[name].type;
     inputs[name] = filled && filled->count() > 1 ? Known{filled} : Known{};
   }

@@ -35,6 +35,14 @@ void WarnOfPlaceholder(const NetDef& init, const NetDef& net, const NamedTensors
   }
 }
 
+void RefuseToReplace(std::initializer_list<fs::path> nets, const fs::path& out) {
+  for (const fs::path& path : nets) {
+    std::error_code absent;
+    Enforce(fs::is_directory(path) || !fs::equivalent(path, out, absent),
+            "{}: the outputs would replace the net", Printable(path.string()));
+  }
+}
+
 bool LookSwapped(const NetDef& init, const NetDef& net) {
   NetAudit audit;
   const bool self_contained = audit.Follow(net).missing_blobs.empty();
@@ -61,15 +69,12 @@ std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net)
 
 Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device)
     : workspace_(workspace) {
+  RefuseToReplace({files.model, files.init}, files.out);
   SavedModel saved = ReadModel(files.model, files.init);
   const NetDef &net = saved.net, &init = saved.init;
   const fs::path& init_path = saved.init_path;
   path_ = saved.net_path;
-  for (const fs::path& path : {path_, init_path}) {
-    std::error_code absent;
-    Enforce(!fs::equivalent(path, files.out, absent), "{}: the outputs would replace the net",
-            Printable(path.string()));
-  }
+  RefuseToReplace({path_, init_path}, files.out);
   inputs_ = ReadInputs(files, net);
 
   NetAudit audit;

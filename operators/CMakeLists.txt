@@ -24,6 +24,7 @@ set(FUNCTORS
   detection/generate_proposals.cc
   detection/keypoints.cc
   detection/roi_align.cc
+  detection/roi_pool.cc
   image/pad.cc
   image/resize.cc
   image/stylizer.cc

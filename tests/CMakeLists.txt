@@ -6,25 +6,36 @@ target_link_libraries(doppio_test_arrays PRIVATE doppio)
 
 add_executable(doppio_tests
   harness/operator_check.cc
+  cli/images_test.cc
+  cli/inspect_test.cc
   cli/runner_test.cc
+  core/checkpoint_test.cc
   core/net_test.cc
   core/serialization_test.cc
+  operators/control_test.cc
   operators/conv_test.cc
+  operators/detection_test.cc
+  operators/functions_test.cc
   operators/huge_test.cc
+  operators/image_test.cc
+  operators/index_test.cc
   operators/layout_test.cc
   operators/linear_test.cc
   operators/norm_test.cc
   operators/pointwise_test.cc
+  operators/quantized_test.cc
   operators/reduce_test.cc
+  operators/segments_test.cc
+  operators/sequence_test.cc
   operators/shape_test.cc
   operators/streaming_test.cc
   utils/fixed_divisor_test.cc
   utils/reduce_programs_test.cc
   utils/slice_plan_test.cc)
-target_link_libraries(doppio_tests PRIVATE doppio doppio_test_arrays GTest::gtest_main nlohmann_json::nlohmann_json)
+target_link_libraries(doppio_tests PRIVATE doppio doppio_test_arrays GTest::gtest_main JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG)
 target_compile_options(doppio_tests PRIVATE -O1)
 target_precompile_headers(doppio_tests PRIVATE <doppio/tests/harness/operator_check.h>)
-set_source_files_properties(cli/runner_test.cc PROPERTIES COMPILE_DEFINITIONS DOPPIO_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+target_compile_definitions(doppio_tests PRIVATE DOPPIO_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 add_dependencies(doppio_tests doppio_runner kernel_bench)
 
 include(GoogleTest)

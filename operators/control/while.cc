@@ -88,7 +88,7 @@ class OnnxWhileStep final : public ControlStep {
     return static_cast<int>(given == -1 ? most : given);
   }
 
-  // As Caffe2 does it: along the first axis, which grows by one for each trip after the first.
+  // Along a new first axis. As in Caffe2, a first axis of size 1 serves as that.
   Tensor Joined(const std::vector<Tensor>& scan, const std::string& name) {
     if (scan.empty()) return Tensor({ScalarType::Int, {0}});
     TensorType type = scan[0].type();

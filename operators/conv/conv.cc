@@ -18,10 +18,7 @@ struct AddBias {
 };
 
 // A pointwise convolution's input already is its unfolded matrix.
-bool NeedsUnfolding(const Window& window) {
-  return window.channels > 0 &&
-         (window.kernel_area() != 1 || window.output != window.input || Product(window.stride) != 1);
-}
+bool NeedsUnfolding(const Window& window) { return window.channels > 0 && !window.is_pointwise(); }
 
 int64_t UnfoldedCount(const Window& window) {
   return NeedsUnfolding(window) && window.batch > 0

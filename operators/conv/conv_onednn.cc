@@ -60,6 +60,16 @@ dnnl::convolution_forward::primitive_desc Plan(const ConvShape& shape, bool has_
 #endif
 }
 
+// In NCHW a pointwise convolution is a plain matrix product, which needs no transposes. That packs the
+// weights on every run, which pays where each meets enough pixels.
+bool IsBetterAsProduct(const ConvShape& shape) {
+  constexpr int64_t kLeastArea = 128;
+  constexpr int64_t kLeastFilters = 16;
+  const Window& window = shape.window;
+  return !window.channels_last && window.is_pointwise() && window.output_area() >= kLeastArea &&
+         shape.filters >= kLeastFilters * shape.groups;
+}
+
 class OneDnnConvOp final : public ConvOp<CPUContext> {
  public:
   using ConvOp::ConvOp;
@@ -67,7 +77,7 @@ class OneDnnConvOp final : public ConvOp<CPUContext> {
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
     plan_ = {};
-    if (shape.dtype == ScalarType::Float && shape.is_ordinary())
+    if (shape.dtype == ScalarType::Float && shape.is_ordinary() && !IsBetterAsProduct(shape))
       context.WithThreads([&] { TryToPlan(shape, in); });
     if (!plan_) return ConvOp::Prepare(context, in, out);
 

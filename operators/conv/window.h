@@ -31,6 +31,9 @@ struct Window {
   int64_t output_area() const { return Product(output); }
   int64_t kernel_area() const { return Product(kernel); }
 
+  // Whether each output pixel reads just the input pixel at its own place.
+  bool is_pointwise() const { return kernel_area() == 1 && output == input && Product(stride) == 1; }
+
   // The last `count` of three sizes.
   static Dims Last(const Sizes& sizes, int count) { return {sizes.end() - count, sizes.end()}; }
 

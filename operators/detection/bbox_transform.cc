@@ -1,5 +1,4 @@
 #include "doppio/operators/detection/boxes.h"
-#include "doppio/utils/fixed_divisor.h"
 #include "doppio/utils/math/loops.h"
 
 namespace doppio {
@@ -22,23 +21,27 @@ struct TransformBox {
   bool rescales;
   Regions regions;
   InputCheck check;
-  FixedDivisor<int64_t> classes;
-  int64_t images;
+  int64_t classes, images;
   const float *deltas, *image_info;
   float* y;
 
-  DOPPIO_INLINE void operator()(int64_t item) const {
-    const int64_t region = classes.Divide(item);
+  DOPPIO_INLINE void operator()(int64_t region, math::Strip strip) const {
     const int64_t image = ImageOf(regions.Image(region), images, check);
     if (image < 0) return;
-    const BoxFormat format = regression.format;
     const float* info = image_info + 3 * image;
-    Box box = format.Load(regions.Coordinates(region));
-    for (int i = 0; i < 4; ++i) box[i] /= info[2];
-    box = regression.Apply(box, format.Load(deltas + item * format.size()), info[0] / info[2] + 0.5F,
-                           info[1] / info[2] + 0.5F);
-    for (int i = 0; i < 4; ++i) box[i] *= rescales ? info[2] : 1;
-    format.Store(box, y + item * format.size());
+    const float scale = info[2], height = info[0] / scale + 0.5F, width = info[1] / scale + 0.5F;
+    Box from = regression.format.Load(regions.Coordinates(region));
+    for (int i = 0; i < 4; ++i) from[i] /= scale;
+    const auto transform = [&, after = rescales ? scale : 1](bool rotated) {
+      BoxRegression known = regression;  // so that upright boxes vectorise
+      known.format.rotated = rotated;
+      strip.Each([&](int /*slot*/, int64_t label) {
+        const int64_t at = (region * classes + label) * known.format.size();
+        const Box box = known.Apply(from, known.format.Load(deltas + at), height, width);
+        known.format.Store({box[0] * after, box[1] * after, box[2] * after, box[3] * after, box[4]}, y + at);
+      });
+    };
+    regression.format.rotated ? transform(true) : transform(false);
   }
 };
 
@@ -82,12 +85,10 @@ class BBoxTransformOp final : public Operator<Context> {
     const int size = regression_.format.size();
     const Regions regions{in[0].data<float>(), in[0].dims[0], in[0].dims[1], in[0].dims[1] > size};
     const int64_t images = in[2].dims[0];
-    if (out[0].count() > 0) {
-      math::ForEach(context, out[0].count() / size,
-                    TransformBox{regression_, rescales_, regions, InputCheck(context, 0),
-                                 FixedDivisor<int64_t>(in[1].dims[1] / size), images, in[1].data<float>(),
-                                 in[2].data<float>(), out[0].data<float>()});
-    }
+    const int64_t classes = in[1].dims[1] / size;
+    math::ForEachStrip(context, regions.count, classes, 16,
+                       TransformBox{regression_, rescales_, regions, InputCheck(context, 0), classes, images,
+                                    in[1].data<float>(), in[2].data<float>(), out[0].data<float>()});
     if (out.has(1))
       math::ForEachTeam(context, images, regions.count, CountRegions{regions, out[1].data<float>()});
   }

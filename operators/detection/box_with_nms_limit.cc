@@ -11,6 +11,7 @@ struct Lists {
   Segments images;
   FixedDivisor<int64_t> classes;
   Candidates candidates;  // [class - 1, region]
+  int32_t* regions;       // that each candidate came from, counted in its image
 
   DOPPIO_INLINE int64_t Start(int64_t image, int64_t label) const {
     return (label - 1) * images.members + images[image].begin;
@@ -43,14 +44,19 @@ struct SuppressInClass {
     const Segments::Range regions = lists.images[image];
     const int64_t start = lists.Start(image, label), column = label - 1 + first_column;
     const Candidates& all = lists.candidates;
-    team.Each(0, regions.size(), [&](int64_t i) {
-      const float score = scores[(regions.begin + i) * lists.classes.divisor() + column];
-      const float* box =
-          boxes + (regions.begin + i) * box_columns + (shares_boxes ? 0 : column * format.size());
-      all.scores[start + i] = score > least_score ? score : kOut;
-      format.Store(score > least_score ? format.Load(box) : Box{}, all.coordinates + start + i, all.total);
-    });
-    winners[list] = suppression.Run(team, all, start, regions.size());
+    const auto score = [&](int64_t i) {
+      return scores[(regions.begin + i) * lists.classes.divisor() + column];
+    };
+    const int64_t count = team.Select(
+        regions.size(), [&](int64_t i) { return score(i) > least_score; },
+        [&](int64_t i, int64_t place) {
+          const float* box =
+              boxes + (regions.begin + i) * box_columns + (shares_boxes ? 0 : column * format.size());
+          format.Store(format.Load(box), all.coordinates + start + place, all.total);
+          all.scores[start + place] = score(i);
+          lists.regions[start + place] = static_cast<int32_t>(i);
+        });
+    winners[list] = suppression.Run(team, all, start, count);
   }
 };
 
@@ -91,11 +97,11 @@ struct WriteDetections {
                   label = list - image * classes;
     const int64_t first = taken_before[list], end = taken_before[list + 1], start = lists.Start(image, label);
     team.Each(first, end, [&](int64_t row) {
-      const int32_t region = lists.candidates.kept[start + row - first];
+      const int64_t candidate = start + lists.candidates.kept[start + row - first];
       scores[row] = lists.candidates.kept_scores[start + row - first];
-      format.Store(lists.candidates.BoxAt(format, start + region), boxes + row * format.size());
+      format.Store(lists.candidates.BoxAt(format, candidate), boxes + row * format.size());
       labels[row] = static_cast<float>(label - 1 + first_label);
-      if (regions != nullptr) regions[row] = region;
+      if (regions != nullptr) regions[row] = lists.regions[candidate];
     });
     team.Once([&] {
       if (counts != nullptr) counts[list] = static_cast<int32_t>(end - first);
@@ -158,6 +164,7 @@ class BoxWithNMSLimitOp final : public ScratchOperator<Context> {
     auto* splits = scratch.Take<int64_t>(images);
     const LengthSegments<Context> lengths(context, scratch, images);
     const Candidates candidates(scratch, regions * (classes - 1));
+    auto* sources = scratch.Take<int32_t>(candidates.total);
     auto* winners = scratch.Take<int64_t>(count);
     const math::RunningSums<Context> taken(context, scratch, count);
     if (scratch.measures()) return;
@@ -170,8 +177,8 @@ class BoxWithNMSLimitOp final : public ScratchOperator<Context> {
     }
     const Lists lists{
         lengths.Find(converts ? Indices(InputCheck(context, 2), splits) : Indices(context, in, 2), regions),
-        FixedDivisor<int64_t>(classes), candidates};
-    math::ForEachTeam(context, count, 8 * regions / std::max<int64_t>(images, 1),
+        FixedDivisor<int64_t>(classes), candidates, sources};
+    math::ForEachTeam(context, count, regions / std::max<int64_t>(images, 1),
                       SuppressInClass{lists, suppression_, least_score_, first_column_, shares_boxes_,
                                       in[1].dims[1], in[0].data<float>(), in[1].data<float>(), winners});
     math::ForEachTeam(context, images, classes,

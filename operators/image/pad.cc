@@ -19,7 +19,8 @@ struct Padding {
     if (source >= 0 && source <= last) return source;
     if (mode == Mode::kConstant) return -1;
     if (mode == Mode::kEdge || last == 0) return source < 0 ? 0 : last;
-    const int64_t phase = (source < 0 ? -source : source) % (2 * last);
+    int64_t phase = source < 0 ? -source : source;
+    if (phase > 2 * last) phase %= 2 * last;
     return phase <= last ? phase : 2 * last - phase;
   }
 

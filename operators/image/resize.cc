@@ -59,7 +59,8 @@ struct Nearest {
 
   template <class Bits>
   DOPPIO_INLINE void CopyRow(math::Strip strip, const Bits* from, Bits* to, Bits /*fill*/) const {
-    if (scales[2] == 2) return strip.Each([&](int /*slot*/, int64_t i) { to[i] = from[i >> 1]; });
+    if (scales[2] == 2)
+      return strip.Each(0, sizes[2], [&](int /*slot*/, int64_t i) { to[2 * i] = to[2 * i + 1] = from[i]; });
     strip.Each([&](int /*slot*/, int64_t i) { to[i] = from[Source(2, i)]; });
   }
 };

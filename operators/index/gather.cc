@@ -1,7 +1,7 @@
 // Operators that pick entries by their indices.
 #include "doppio/core/operator.h"
 #include "doppio/utils/fixed_divisor.h"
-#include "doppio/utils/math/functors.h"
+#include "doppio/utils/math/loops.h"
 
 namespace doppio {
 namespace {
@@ -14,11 +14,30 @@ struct PickedRow {
   bool matches_outer;  // each of the outer entries has indices of its own
   bool wraps;
 
-  DOPPIO_INLINE int64_t operator()(int64_t row) const {
-    const auto [outer, place] = picked.DivMod(row);
-    int64_t index = indices[matches_outer ? row : place];
+  DOPPIO_INLINE int64_t Source(int64_t outer, int64_t place) const {
+    int64_t index = indices[matches_outer ? outer * picked.divisor() + place : place];
     if (wraps && index < 0 && index >= -size) index += size;
     return indices.Admits(index, size) ? outer * size + index : -1;
+  }
+
+  DOPPIO_INLINE int64_t operator()(int64_t row) const {
+    const auto [outer, place] = picked.DivMod(row);
+    return Source(outer, place);
+  }
+};
+
+// For rows of one element.
+template <class Bits>
+struct PickElements {
+  PickedRow rows;
+  const Bits* x;
+  Bits* y;
+
+  DOPPIO_INLINE void operator()(int64_t outer, math::Strip strip) const {
+    strip.Each([&](int /*slot*/, int64_t place) {
+      if (const int64_t source = rows.Source(outer, place); source >= 0)
+        y[outer * rows.picked.divisor() + place] = x[source];
+    });
   }
 };
 
@@ -54,9 +73,14 @@ class GatherOp : public Operator<Context> {
     const int64_t picked = indices.count(matches_outer_ ? axis : 0, indices.rank());
     const PickedRow source{Indices(context, in, 1), FixedDivisor<int64_t>(picked), data.dims[axis],
                            matches_outer_, wraps_};
-    math::GatherRows(context, data.count(0, axis) * picked,
-                     data.count(axis + 1, data.rank()) * SizeOf(data.dtype), source, data.pointer,
-                     out[0].pointer);
+    const int64_t outer = data.count(0, axis), row = data.count(axis + 1, data.rank());
+    if (row > 1)
+      return math::GatherRows(context, outer * picked, row * SizeOf(data.dtype), source, data.pointer,
+                              out[0].pointer);
+    DispatchUnsigned(SizeOf(data.dtype), [&]<class Bits>() {
+      math::ForEachStrip(context, outer, picked, 2,
+                         PickElements<Bits>{source, data.data<Bits>(), out[0].data<Bits>()});
+    });
   }
 
  private:

@@ -57,7 +57,7 @@ struct ArgExtremum {
       values += inner;
       strip.Each([&](int slot, int64_t column) {
         const Wide<T> score = Score(values[column]), held = best[slot];
-        const bool wins = !(score <= held) & (held == held);  // NOLINT(misc-redundant-expression)
+        const bool wins = !(score <= held) & !math::IsNan(held);
         best[slot] = wins ? score : held;
         index[slot] = wins ? i : index[slot];
       });

@@ -19,8 +19,9 @@ struct QuantizeRow {
     const float range = team.Best(columns, [&](int64_t i) { return from[i]; }).score - lowest;
     const float levels_per_unit = 255 / (range + 1e-8F);
     team.Each(0, columns, [&](int64_t i) {
-      const float level = std::nearbyint((from[i] - lowest) * levels_per_unit);
-      to[i] = static_cast<uint8_t>(static_cast<int>(level >= 0 && level <= 255 ? level : 0));
+      const float level = std::nearbyint((from[i] - lowest) * levels_per_unit),
+                  raised = level > 0 ? level : 0;
+      to[i] = static_cast<uint8_t>(static_cast<int>(raised < 255 ? raised : 255));
     });
     const float factors[] = {range / 255, lowest};
     team.Once([&] { memcpy(to + columns, factors, sizeof(factors)); });

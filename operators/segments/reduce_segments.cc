@@ -50,6 +50,7 @@ struct ReduceSegment {
   int64_t positions;  // of weights that go by the place in a segment, or else -1
   InputCheck lengths;
   bool averages;
+  bool prefetches;
   Value* y;
 
   DOPPIO_INLINE void operator()(int64_t segment, math::Strip strip) const {
@@ -71,10 +72,11 @@ struct ReduceSegment {
       Value largest[kWidth];
       strip.Each(
           [&](int slot, int64_t /*column*/) { largest[slot] = range.size() > 0 ? math::kBottom<Value> : 0; });
-      ForEachRow(range, range.begin, strip, [&](auto row, Value /*weight*/) {
-        strip.Each(
-            [&](int slot, int64_t column) { largest[slot] = math::Max(largest[slot], row(column, 0)); });
-      });
+      for (int64_t place = range.begin; place < range.end; ++place) {
+        strip.Each([&, row = MemberAt(place, range.begin, strip).row](int slot, int64_t column) {
+          largest[slot] = math::Max(largest[slot], row(column, 0));
+        });
+      }
       if (kFold == Fold::kMax || range.size() == 0)
         return write([&](int slot, int) { return largest[slot]; });
       if constexpr (kFold == Fold::kLogSumExp) {
@@ -97,17 +99,21 @@ struct ReduceSegment {
     });
   }
 
-  template <class Body>
-  DOPPIO_INLINE void ForEachRow(Segments::Range range, int64_t start, math::Strip strip,
-                                const Body& body) const {
-    constexpr int kAhead = 12;  // rows; they need not be of this segment
-    for (int64_t place = range.begin; place < range.end; ++place) {
-      if (members.indices && place + kAhead < members.segments.members)
-        strip.Prefetch(table.Address(members.indices[members.At(place + kAhead)]), Table::kCellBits);
-      const int64_t member = members.At(place);
-      if (const int64_t row = members.RowOf(member); row >= 0)
-        body(table[row], weights == nullptr ? 1 : weights[positions >= 0 ? place - start : member]);
+  struct Member {
+    typename Table::Row row;
+    Value weight;
+  };
+
+  // After a bad index, which is reported, any row will do.
+  DOPPIO_INLINE Member MemberAt(int64_t place, int64_t start, math::Strip strip) const {
+    constexpr int kAhead = 16;  // rows; they need not be of this segment
+    if (prefetches && place + kAhead < members.segments.members) {
+      const int64_t ahead = members.At(place + kAhead);
+      strip.Prefetch(table.Address(members.indices ? members.indices[ahead] : ahead), Table::kCellBits);
     }
+    const int64_t member = members.At(place);
+    return {table[std::max<int64_t>(members.RowOf(member), 0)],
+            weights == nullptr ? 1 : weights[positions >= 0 ? place - start : member]};
   }
 
   // Gives `use` the sums. A long segment is summed in stretches, so that it stays accurate.
@@ -121,12 +127,17 @@ struct ReduceSegment {
     int64_t begin = range.begin;
     do {
       ForEachValue(strip, [&](int slot, int64_t, int part) { sums[part][slot] = 0; });
-      ForEachRow({begin, std::min(begin + kStretch, range.end)}, range.begin, strip,
-                 [&](auto row, Value weight) {
-                   ForEachValue(strip, [&](int slot, int64_t column, int part) {
-                     sums[part][slot] += weight * term(slot, row(column, part));
-                   });
-                 });
+      const auto member = [&](int64_t place) { return MemberAt(place, range.begin, strip); };
+      const auto add = [&](auto... some) {
+        ForEachValue(strip, [&](int slot, int64_t column, int part) {
+          sums[part][slot] += (... + (some.weight * term(slot, some.row(column, part))));
+        });
+      };
+      const int64_t end = std::min(begin + kStretch, range.end);
+      int64_t place = begin;
+      for (; place + 4 <= end; place += 4)
+        add(member(place), member(place + 1), member(place + 2), member(place + 3));
+      for (; place < end; ++place) add(member(place));
       if (!is_long) return use(sums);
       ForEachValue(strip, [&](int slot, int64_t, int part) { totals[part][slot] += sums[part][slot]; });
     } while ((begin += kStretch) < range.end);
@@ -150,6 +161,7 @@ class ReduceSegmentsOp final : public ScratchOperator<Context> {
       if (form_.bits > 0) y.dims[1] = table.columns * Table::kPerCell;
     });
     if (form_.sparse) in[in.size() - 2].ExpectIndexVector();
+    if (data.dims[0] == 0 && MemberCount(in) > 0) data.Refuse("have rows to pick");
     if (form_.weighted) {
       in[1].ExpectTypeIn({y.dtype});
       if (!form_.positional) in[1].ExpectDims({MemberCount(in)});
@@ -180,6 +192,9 @@ class ReduceSegmentsOp final : public ScratchOperator<Context> {
       members.order = segments.order();
     }
     if (form_.sparse) members.indices = Indices(context, in, last - 1);
+    constexpr int64_t kCachedBytes = 1 << 20;
+    const bool prefetches =
+        (form_.sparse || !(form_.by_lengths || form_.sorted)) && in[0].bytes() > kCachedBytes;
     WithTable(in[0], [&]<class Table>(const Table& table) {
       using Value = typename Table::Value;
       const auto reduce = [&]<Fold kFold>() {
@@ -187,7 +202,7 @@ class ReduceSegmentsOp final : public ScratchOperator<Context> {
             context, count, table.columns, MemberCount(in) / std::max<int64_t>(count, 1) + 1,
             ReduceSegment<Table, kFold>{members, table, form_.weighted ? in[1].data<Value>() : nullptr,
                                         form_.positional ? in[1].count() : -1, InputCheck(context, last),
-                                        form_.averages, out[0].data<Value>()});
+                                        form_.averages, prefetches, out[0].data<Value>()});
       };
       if constexpr (std::is_same_v<Table, PlainTable<Value>>) {
         if (form_.fold == Fold::kMax) return reduce.template operator()<Fold::kMax>();

@@ -32,7 +32,8 @@ class RangeOp final : public Operator<Context> {
       const Progression<T> range = RangeOf<T>(in);
       Enforce(range.step != 0, "the step is 0");
       using Exact = std::conditional_t<std::is_integral_v<T>, long double, T>;
-      count = std::ceil((static_cast<Exact>(*in[in.has(1) ? 1 : 0].data<T>()) - range.start) / range.step);
+      const Exact steps = (static_cast<Exact>(*in[in.has(1) ? 1 : 0].data<T>()) - range.start) / range.step;
+      count = std::is_integral_v<T> && range.step < 0 ? std::trunc(steps) : std::ceil(steps);
     });
     Enforce(count < 0x1p63L, "the range has no end");
     return {{in[0].dtype, {static_cast<int64_t>(std::max(count, 0.0L))}}};
@@ -215,7 +216,10 @@ class RandomFillOp final : public Operator<Context> {
 };
 
 DOPPIO_OPERATOR(Range, RangeOp<Context>)
-    .Doc("The values from start up to stop, a step apart. A single input is the stop.")
+    .Doc(
+        "The values from start up to stop, a step apart. A single input is the stop. As in Caffe2, integers "
+        "that count down "
+        "stop a whole step or more above it.")
     .Inputs({"start", "[stop]", "[step]"})
     .Outputs({"Y"})
     .HostInput(0)

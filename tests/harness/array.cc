@@ -96,6 +96,11 @@ int64_t RandomInt(int64_t low, int64_t high) {
   return std::uniform_int_distribution<int64_t>(low, high)(Random());
 }
 
+Array Integers(const Dims& dims, int64_t low, int64_t high) {
+  return Array::Generate(dims,
+                         [&](const Dims& /*index*/) { return static_cast<double>(RandomInt(low, high)); });
+}
+
 Dims RandomPermutation(size_t size) {
   Dims order(size);
   std::iota(order.begin(), order.end(), 0);

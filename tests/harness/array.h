@@ -20,16 +20,23 @@ struct Array {
   static Array Generate(const Dims& dims, const std::function<double(const Dims&)>& element);
 
   double at(const Dims& index) const;
+  double operator()(auto... index) const { return at({static_cast<int64_t>(index)...}); }
   Array As(Dims other_dims) const { return {std::move(other_dims), values}; }
   Tensor ToTensor(ScalarType dtype) const;
 };
 using Arrays = std::vector<Array>;
 
+inline Array Vector(std::vector<double> values) {
+  const auto count = static_cast<int64_t>(values.size());
+  return {{count}, std::move(values)};
+}
+
 // From a generator that is seeded anew for each test.
 void SeedRandom(uint32_t seed);
 Array Normal(const Dims& dims, double mean = 0.5, double deviation = 1);
 Array Uniform(const Dims& dims, double low, double high);
-int64_t RandomInt(int64_t low, int64_t high);  // both included
+Array Integers(const Dims& dims, int64_t low, int64_t high);  // both included
+int64_t RandomInt(int64_t low, int64_t high);                 // both included
 Dims RandomPermutation(size_t size);
 
 // Sizes from tiny to large, many of them prime, with at most `most` elements in all.

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "doppio/core/operator.h"
+#include "doppio/core/serialization.h"
 #include "doppio/utils/cuda_context.h"
 
 namespace doppio::testing {
@@ -360,6 +361,8 @@ void OnDevice::SetUp() {
   workspace_ = root.NewChild();
   SeedRandom(static_cast<uint32_t>(GTEST_FLAG_GET(random_seed)));
 }
+
+void OnDevice::RunNet(const std::string& text) { workspace_->RunNetOnce(ParseNetText(text), device()); }
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice,
                          ::testing::Values(Target{"cpu", false}, Target{"cuda", true, INT32_MAX, true},

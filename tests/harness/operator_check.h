@@ -52,6 +52,10 @@ class OperatorCheck {
   // schema allows that.
   OperatorCheck& Equals(const Reference& reference);
 
+  OperatorCheck& Gives(const Arrays& expected) {
+    return Equals([&](const Arrays& /*in*/) { return expected; });
+  }
+
   // In float64, the registered gradient of the first `outputs` agrees with central differences along a random
   // direction in each input that has one. In the other types, its operators agree with their float64 selves.
   OperatorCheck& GradientIsRight(int outputs = 1);
@@ -96,6 +100,10 @@ class OnDevice : public ::testing::TestWithParam<Target> {
   Device device() const { return GetParam().cuda ? Device(DeviceType::CUDA, 0) : kHost; }
   Workspace& workspace() { return *workspace_; }
   OperatorCheck Check(const std::string& type) { return {*workspace_, device(), type}; }
+
+  // Runs a text NetDef on this target, and gives a blob's values.
+  void RunNet(const std::string& text);
+  std::vector<double> Fetched(const std::string& blob) { return Array(workspace_->Fetch(blob)).values; }
 
  private:
   std::unique_ptr<Workspace> workspace_;

@@ -51,5 +51,33 @@ TEST_P(OnDevice, MatMul) {
   }
 }
 
+TEST_P(OnDevice, BatchMatMul) {
+  const std::vector<std::pair<Dims, Dims>> batches = {
+      {{2, 3}, {2, 3}}, {{2, 1}, {1, 3}}, {{2, 3}, {1, 1}}, {{1, 1}, {2, 3}}};
+  for (const auto& [of_a, of_b] : batches) {
+    for (int transposed = 0; transposed < 4; ++transposed) {
+      const Dims swap = {0, 1, 3, 2}, keep = {0, 1, 2, 3};
+      const Dims a_axes = transposed % 2 == 1 ? swap : keep, b_axes = transposed / 2 == 1 ? swap : keep;
+      Check("BatchMatMul")
+          .Arg("broadcast", 1)
+          .Arg("trans_a", transposed % 2)
+          .Arg("trans_b", transposed / 2)
+          .Input(Permute(Normal({of_a[0], of_a[1], 5, 33}), a_axes))
+          .Input(Permute(Normal({of_b[0], of_b[1], 33, 18}), b_axes))
+          .Equals([&](const Arrays& in) {
+            Array a = Permute(in[0], a_axes), b = Permute(in[1], b_axes);
+            a.dims.push_back(1);
+            b.dims.insert(b.dims.begin() + 2, 1);
+            return Arrays{Sum(a * b, {2, 3, 5, 1, 18}).As({2, 3, 5, 18})};
+          });
+    }
+  }
+  const Array matrices({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8}), vector = Vector({1, 10});
+  Check("BatchMatMul").Input(matrices).Input(vector).Gives({{{2, 2}, {21, 43, 65, 87}}});
+  Check("BatchMatMul").Input(vector).Input(matrices).Gives({{{2, 2}, {31, 42, 75, 86}}});
+  Check("BatchMatMul").Input(vector).Input(vector).Gives({Vector({101})});
+  Check("BatchMatMul").Input(matrices).Input(Normal({1, 2, 2})).IsRefused("or broadcast be set");
+}
+
 }  // namespace
 }  // namespace doppio::testing

@@ -166,5 +166,70 @@ TEST_P(OnDevice, ReductionsRefuseBadInput) {
       .IsRefused("must be float32, float16, bfloat16 or float64");
 }
 
+TEST_P(OnDevice, ReductionsOfEnds) {
+  const Array x = Normal({5, 3, 290});
+  const auto largest = [](double a, double b) { return std::max(a, b); };
+  Check("ReduceFrontSum").Arg("num_reduce_dim", 2).Input(x).Equals([](const Arrays& in) {
+    return Arrays{Sum(in[0], {1, 1, 290}).As({290})};
+  });
+  Check("ReduceBackMean").Input(x).Equals([](const Arrays& in) {
+    return Arrays{Mean(in[0], {5, 3, 1}).As({5, 3})};
+  });
+  Check("RowwiseMax").Input(x).Equals([&](const Arrays& in) {
+    return Arrays{Fold(in[0], {5, 3, 1}, -99, largest).As({5, 3})};
+  });
+  Check("ColwiseMax").Input(x).Equals([&](const Arrays& in) {
+    return Arrays{Fold(in[0], {5, 1, 290}, -99, largest).As({5, 290})};
+  });
+  Check("SumElements").Arg("average", 1).Input(x).Equals([](const Arrays& in) {
+    return Arrays{Mean(in[0], {1, 1, 1}).As({})};
+  });
+  Check("LpNorm").Input(x).Equals(
+      [](const Arrays& in) { return Arrays{Sum(in[0] * in[0], {1, 1, 1}).As({1})}; });
+  Check("LpNorm").Arg("p", 1).Arg("average", 1).Input(Vector({-3, 1})).Gives({Vector({2})});
+
+  const Array matrix({3, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
+  const auto check = [&](const char* name, double last = 0) -> OperatorCheck {
+    return Check(name).Input(matrix).Input(Vector({2, 3, last}), c10::kInt);
+  };
+  check("ReduceFrontSum").Gives({Vector({5, 15, 0})});
+  check("ReduceFrontMean", 1).Gives({Vector({2.5, 5, 3})});
+  check("ReduceFrontMax").Gives({Vector({4, 8, 3})});
+  check("ReduceBackSum").Gives({Vector({3, 15, 0})});
+  check("ReduceBackMean", 1).Gives({Vector({1.5, 5, 7})});
+  check("ReduceBackMax").Gives({Vector({2, 6, 7})});
+  check("ReduceBackSum", 4).IsRefused("holds 4");
+}
+
+TEST_P(OnDevice, VectorNorms) {
+  for (const int64_t size : {7, 3000}) {
+    const Array x = Normal({4, size}), other = Normal({4, size});
+    Check("Normalize").Input(x).Equals([](const Arrays& in) {
+      return Arrays{in[0] / Sqrt(Sum(in[0] * in[0], {4, 1}))};
+    });
+    Check("NormalizeL1").Arg("axis", 0).Input(x).Equals([&](const Arrays& in) {
+      return Arrays{in[0] / Sum(Sqrt(in[0] * in[0]), {1, size})};
+    });
+    Check("RMSNorm")
+        .Arg("eps", 0.5)
+        .Input(x)
+        .Input(Normal({size}))
+        .Input(Normal({size}))
+        .Outputs(2)
+        .Equals([](const Arrays& in) {
+          const Array scale = 1 / Sqrt(Mean(in[0] * in[0], {4, 1}) + 0.5);
+          return Arrays{in[0] * scale * in[1] + in[2], scale.As({4})};
+        });
+    const auto dot = [](const Array& a, const Array& b) { return Sum(a * b, {4, 1}).As({4}); };
+    Check("DotProduct").Input(x).Input(other).Equals([&](const Arrays& in) {
+      return Arrays{dot(in[0], in[1])};
+    });
+    Check("CosineSimilarity").Input(x).Input(other).Equals([&](const Arrays& in) {
+      return Arrays{dot(in[0], in[1]) / Sqrt(dot(in[0], in[0]) * dot(in[1], in[1]))};
+    });
+  }
+  Check("Normalize").Input(Vector({0, 0})).Gives({Vector({0, 0})});
+}
+
 }  // namespace
 }  // namespace doppio::testing

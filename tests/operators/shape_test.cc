@@ -1,3 +1,5 @@
+#include "doppio/core/net.h"
+#include "doppio/core/serialization.h"
 #include "doppio/tests/harness/operator_check.h"
 
 namespace doppio::testing {
@@ -130,6 +132,88 @@ TEST_P(OnDevice, Fills) {
       .IsRefused("does not hold its 2 values");
   Check("ConstantFill").Arg("dtype", "int32").Arg("value", int64_t{1} << 32).IsRefused("does not fit int32");
   Check("ConstantFill").Arg("shape", Dims{-1}).IsRefused("negative");
+}
+
+TEST_P(OnDevice, MoreViews) {
+  const Array x = Integers({6, 1, 2}, 0, 99);
+  Check("ExpandDims").Arg("dims", Dims{4, 0}).Input(x).Gives({x.As({1, 6, 1, 2, 1})});
+  Check("Squeeze").Arg("dims", Dims{1}).Input(x).Gives({x.As({6, 2})});
+  Check("Squeeze").Arg("dims", Dims{2}).Input(x).IsRefused("size 1 along axis 2");
+  Check("FlattenToVec").Input(x).Gives({x.As({12})});
+  Check("MergeDim").Input(x).Gives({x.As({6, 2})});
+  Check("PrependDim").Arg("dim_size", 2).Input(x).Gives({x.As({2, 3, 1, 2})});
+  Check("ResizeLike").Input(x).Input(Normal({3, 4})).Gives({x.As({3, 4})});
+  Check("EnsureCPUOutput").Input(x).Gives({x});
+  Check("DepthConcat").Input(x).Gives({x});
+  Check("Shape").Input(x).Gives({Vector({6, 1, 2})});
+  Check("Shape").Arg("axes", Dims{2, 0}).Input(x).Gives({Vector({2, 6})});
+  Check("Size").Input(x).Gives({12});
+  Check("IsEmpty").Input(Normal({3, 0})).Gives({1});
+  Check("HasElements").Input(Normal({3, 0})).Input(x).Gives({1});
+}
+
+TEST_P(OnDevice, SliceAndNumpyTile) {
+  const Array x({2, 3}, {1, 2, 3, 4, 5, 6});
+  Check("Slice").Arg("starts", Dims{0, 1}).Arg("ends", Dims{-1, 99}).Input(x).Gives({{{2, 2}, {2, 3, 5, 6}}});
+  Check("Slice")
+      .Input(x)
+      .Input(Vector({-2}), c10::kInt)
+      .Input(Vector({-1}), c10::kInt)
+      .Gives({{{1, 3}, {4, 5, 6}}});
+  Check("Slice").Arg("starts", Dims{1, 1}).Arg("ends", Dims{2, 2}).Input(x).IsRefused("only one axis");
+  Check("NumpyTile")
+      .Input(x)
+      .Input(Vector({2, 3}), c10::kLong)
+      .Gives({Array::Generate({4, 9}, [&](const Dims& i) { return x(i[0] % 2, i[1] % 3); })});
+}
+
+TEST_P(OnDevice, Ranges) {
+  const auto range = [&]() -> OperatorCheck {
+    return Check("Range").Types({c10::kInt, c10::kLong, c10::kFloat, c10::kDouble});
+  };
+  range().Input(3).Gives({Vector({0, 1, 2})});
+  range().Input(1).Input(8).Input(3).Gives({Vector({1, 4, 7})});
+  range().Input(4).Input(0).Input(-2).Gives({Vector({4, 2})});
+  range().Input(4).Input(0).Gives({Vector({})});
+  range().Input(0).Input(1).Input(0).IsRefused("the step is 0");
+  Check("RangeFill").Arg("shape", Dims{2, 2}).Gives({{{2, 2}, {0, 1, 2, 3}}});
+  Check("GivenTensorByteStringToUInt8Fill")
+      .Arg("shape", Dims{2})
+      .Arg("values", "A\xff")
+      .Gives({Vector({65, 255})});
+}
+
+TEST_P(OnDevice, RandomFillsHaveTheirMoments) {
+  const auto expect = [&](const char* type, const char* arguments, double mean, double variance) {
+    RunNet(fmt::format("op {{ type: '{}' output: 'y' arg {{ name: 'shape' ints: [400, 50, 10] }} {} }}", type,
+                       arguments));
+    const Array y = Vector(Fetched("y"));
+    EXPECT_NEAR(Mean(y, {1})(0), mean, std::sqrt(variance) / 80) << type;
+    EXPECT_NEAR(Variance(y, {1})(0), variance, variance / 50) << type;
+  };
+  expect("UniformFill", "arg { name: 'min' f: -2 } arg { name: 'max' f: 4 }", 1, 3);
+  expect("UniformIntFill", "arg { name: 'min' i: -1 } arg { name: 'max' i: 3 }", 1, 2);
+  expect("GaussianFill", "arg { name: 'mean' f: 5 } arg { name: 'std' f: 3 }", 5, 9);
+  expect("XavierFill", "", 0, 1.0 / 500);
+  expect("MSRAFill", "", 0, 2.0 / 4000);
+}
+
+TEST_P(OnDevice, RandomFillsFollowTheirSeed) {
+  const std::string fill = "op { type: 'UniformFill' output: 'y' arg { name: 'shape' ints: 50000 } }";
+  const auto draw = [&](const std::string& options) { return RunNet(options + fill), Fetched("y"); };
+  const std::string seeded = "device_option { random_seed: 7 } ";
+  EXPECT_EQ(draw(seeded), draw(seeded));
+  EXPECT_NE(draw(seeded), draw("device_option { random_seed: 8 } "));
+  EXPECT_NE(draw(""), draw(""));
+
+  // On one thread of the host, too. A second run of the same net goes on to other numbers.
+  Workspace host(1);
+  Net net(ParseNetText(seeded + fill), host);
+  net.Run();
+  const Array first(host.Fetch("y"));
+  for (const double difference : (first - Vector(draw(seeded))).values) ASSERT_NEAR(difference, 0, 1e-6);
+  net.Run();
+  EXPECT_NE(Array(host.Fetch("y")).values, first.values);
 }
 
 }  // namespace

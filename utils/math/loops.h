@@ -17,11 +17,19 @@
 //   team.Once(body)                one member calls body(), after all have arrived and before any goes on
 //   team.Sum(count, term)          the sum of term(i), in a fixed order
 //   team.Best(count, score)        the first i with the largest score(i), and that score; NaN is largest
+//   team.Select(count, wanted, body)
+//                                  shares out body(i, place) for each wanted(i), numbered in order; gives
+//                                  their number
 #pragma once
 
 #include "doppio/utils/math/functors.h"
 
 namespace doppio::math {
+
+template <class T>
+DOPPIO_INLINE bool IsNan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
 
 template <class Score>
 struct Champion {
@@ -29,10 +37,8 @@ struct Champion {
   int64_t index = INT64_MAX;  // if there was nothing to choose from
 
   DOPPIO_INLINE bool Beats(const Champion& other) const {
-    const bool is_nan = score != score;                    // NOLINT(misc-redundant-expression)
-    const bool other_is_nan = other.score != other.score;  // NOLINT(misc-redundant-expression)
-    if (is_nan != other_is_nan) return is_nan;
-    return is_nan || score == other.score ? index < other.index : score > other.score;
+    if (IsNan(score) != IsNan(other.score)) return IsNan(score);
+    return IsNan(score) || score == other.score ? index < other.index : score > other.score;
   }
 };
 

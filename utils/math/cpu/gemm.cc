@@ -1,6 +1,7 @@
 #include "doppio/utils/math/gemm.h"
 
 #include <Eigen/Core>
+#include <array>
 #include <vector>
 
 #include "doppio/utils/backend.h"
@@ -13,6 +14,59 @@ template <class T>
 using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 template <class Matrix>
 using View = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+
+// A tile of c += a b', as dot products of the rows as they are stored.
+template <int kRows, int kColumns, class T>
+void DotTile(int64_t k, const T* a, int64_t a_stride, const T* b, int64_t b_stride, T* c, int64_t c_stride) {
+  namespace simd = Eigen::internal;
+  using Packet = typename simd::packet_traits<T>::type;
+  constexpr int kLanes = sizeof(Packet) / sizeof(T);
+  Packet sums[kRows][kColumns] = {};
+  const auto add = [&](const auto& load) __attribute__((always_inline)) {
+    Packet right[kColumns];
+    for (int j = 0; j < kColumns; ++j) right[j] = load(b + j * b_stride);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Packet left = load(a + i * a_stride);
+      for (int j = 0; j < kColumns; ++j) sums[i][j] = simd::pmadd(left, right[j], sums[i][j]);
+    }
+  };
+  int64_t at = 0;
+  for (; at + kLanes <= k; at += kLanes) add([at](const T* row) { return simd::ploadu<Packet>(row + at); });
+  if (at < k) {  // the last packet overlaps, and its lanes that were added already count as 0
+    const Packet fresh =
+        simd::pcmp_le(simd::pset1<Packet>(static_cast<T>(at - (k - kLanes))), simd::plset<Packet>(0));
+    add([&](const T* row) { return simd::pand(simd::ploadu<Packet>(row + k - kLanes), fresh); });
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+    for (int j = 0; j < kColumns; ++j) c[i * c_stride + j] += simd::predux(sums[i][j]);
+  }
+}
+
+// Eigen first packs both sides, which costs more than the products when a has few rows, as in a fully
+// connected layer. Here each row of b is read once, while a stays in the cache.
+bool SuitsDotProducts(const GemmShape& shape) {
+  constexpr int64_t kFewRows = 16;
+  return !shape.a.transposed && shape.b.transposed && shape.m <= kFewRows &&
+         shape.k >= kSimdBytes / 4 + 8 * shape.m;
+}
+
+template <class T>
+void AddDotProducts(const GemmShape& shape, int64_t m, int64_t n, const T* a, const T* b, T* c) {
+  constexpr int kColumns = kSimdLevel == 2 ? 4 : 3;
+  constexpr int64_t kRows = 4;
+  constexpr std::array kWide = {DotTile<1, kColumns, T>, DotTile<2, kColumns, T>, DotTile<3, kColumns, T>,
+                                DotTile<4, kColumns, T>};
+  constexpr std::array kNarrow = {DotTile<1, 1, T>, DotTile<2, 1, T>, DotTile<3, 1, T>, DotTile<4, 1, T>};
+  for (int64_t column = 0; column < n; column += column + kColumns <= n ? kColumns : 1) {
+    for (int64_t row = 0; row < m; row += kRows) {
+      (column + kColumns <= n ? kWide : kNarrow)[std::min(m - row, kRows) - 1](
+          shape.k, a + row * shape.a_stride(), shape.a_stride(), b + column * shape.b_stride(),
+          shape.b_stride(), c + row * shape.c_stride() + column, shape.c_stride());
+    }
+  }
+}
 
 // Threads take strips of c along its longer side, which unlike Eigen's own threading also serves a single
 // row.
@@ -40,7 +94,9 @@ void Multiply(CPUContext& context, const GemmShape& shape, const T* a, const T* 
       T* line = result.data() + i * shape.c_stride();
       bias != nullptr ? std::copy_n(bias + column, n, line) : std::fill_n(line, n, T{0});
     }
-    if (shape.a.transposed && shape.b.transposed) {
+    if (SuitsDotProducts(shape)) {
+      AddDotProducts(shape, m, n, left.data(), right.data(), result.data());
+    } else if (shape.a.transposed && shape.b.transposed) {
       result.noalias() += left.transpose() * right.transpose();
     } else if (shape.a.transposed) {
       result.noalias() += left.transpose() * right;
@@ -81,19 +137,25 @@ DOPPIO_INSTANTIATE(PrepareGemm);
 template <class Context>
 void Gemm(Context& context, const GemmShape& shape, ConstData a, ConstData b, const void* bias, Data c) {
   if (shape.m == 0 || shape.n == 0) return;
-  for (int64_t index = 0; index < shape.batch; ++index) {
+  const auto multiply = [&](CPUContext& threads, int64_t index) {
     const ConstData left = Advance(a, index * shape.a.batch_stride);
     const ConstData right = Advance(b, index * shape.b.batch_stride);
     const Data result = Advance(c, index * shape.c.batch_stride);
-    if (IsHalf(c.dtype)) {
-      MultiplyHalves(context, shape, left, right, {bias, c.dtype}, result);
-      continue;
-    }
+    if (IsHalf(c.dtype)) return MultiplyHalves(threads, shape, left, right, {bias, c.dtype}, result);
     Dispatch(TypeList<float, double>(), c.dtype, [&]<class T>() {
-      Multiply(context, shape, static_cast<const T*>(left.pointer), static_cast<const T*>(right.pointer),
+      Multiply(threads, shape, static_cast<const T*>(left.pointer), static_cast<const T*>(right.pointer),
                static_cast<const T*>(bias), static_cast<T*>(result.pointer));
     });
+  };
+  // With enough products, each thread takes whole ones.
+  if (shape.batch < 4 * context.threads() || IsHalf(c.dtype)) {
+    for (int64_t index = 0; index < shape.batch; ++index) multiply(context, index);
+    return;
   }
+  context.ParallelFor(shape.batch, shape.m * shape.n * (1 + shape.k / 8), [&](int64_t begin, int64_t end) {
+    CPUContext alone(1);
+    for (int64_t index = begin; index < end; ++index) multiply(alone, index);
+  });
 }
 DOPPIO_INSTANTIATE(Gemm);
 

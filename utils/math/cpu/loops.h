@@ -63,23 +63,39 @@ struct Team {
     return static_cast<Value>(total);
   }
 
+  // Finding the largest of a stretch vectorises, so only the winning stretch is searched for its place.
   template <class Score>
   DOPPIO_INLINE auto Best(int64_t count, const Score& score) const {
-    constexpr int64_t kStretch = 64;
-    Champion<decltype(score(0))> best;
-    if (count > 0) best = {score(0), 0};
+    using Value = decltype(score(0));
+    constexpr int64_t kStretch = 256;
+    Champion<Value> best{.index = count > 0 ? 0 : INT64_MAX};
     for (int64_t start = 0; start < count; start += kStretch) {
-      // Few stretches hold a new best, and ruling one out vectorises.
       const int64_t end = std::min(start + kStretch, count);
-      int contenders = 0;
-#pragma omp simd reduction(| : contenders)
-      for (int64_t i = start; i < end; ++i) contenders |= score(i) <= best.score ? 0 : 1;
-      for (int64_t i = start; contenders != 0 && i < end; ++i) {
-        if (best.score != best.score) return best;  // NOLINT(misc-redundant-expression)
-        if (const auto value = score(i); !(value <= best.score)) best = {value, i};
+      Value largest = kBottom<Value>;
+      int nans = 0;
+#pragma omp simd reduction(max : largest) reduction(| : nans)
+      for (int64_t i = start; i < end; ++i) {
+        const Value value = score(i);
+        largest = value > largest ? value : largest;
+        nans |= IsNan(value) ? 1 : 0;
       }
+      if (nans != 0) {
+        while (!IsNan(score(start))) ++start;
+        return Champion<Value>{score(start), start};
+      }
+      if (largest > best.score) best = {largest, start};
     }
+    while (best.index < count - 1 && score(best.index) != best.score) ++best.index;
     return best;
+  }
+
+  template <class Wanted, class Body>
+  DOPPIO_INLINE int64_t Select(int64_t count, const Wanted& wanted, const Body& body) const {
+    int64_t selected = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      if (wanted(i)) body(i, selected++);
+    }
+    return selected;
   }
 };
 

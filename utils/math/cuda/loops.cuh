@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cub/warp/warp_reduce.cuh>
+#include <cub/warp/warp_scan.cuh>
 
 #include "doppio/utils/math/cuda/functors.cuh"
 
@@ -98,7 +99,37 @@ class Team {
     return Merge(best, better);
   }
 
+  // Each member takes a run of neighbours, and learns from a scan how many are wanted before it.
+  template <class Wanted, class Body>
+  DOPPIO_INLINE int64_t Select(int64_t count, const Wanted& wanted, const Body& body) const {
+    const int64_t run = CeilDiv(count, size_), begin = Rank() * run, end = std::min(begin + run, count);
+    int64_t own = 0;
+    for (int64_t i = begin; i < end; ++i) own += wanted(i) ? 1 : 0;
+    int64_t place = 0;
+    int64_t total = 0;
+#ifdef __CUDA_ARCH__
+    __shared__ cub::WarpScan<int64_t>::TempStorage storage[kWarps];
+    __shared__ int64_t of_warp[kWarps];
+    const int warp = threadIdx.x / kWarp;
+    cub::WarpScan<int64_t>(storage[warp]).ExclusiveSum(own, place, total);
+    if (size_ > kWarp) {
+      if (threadIdx.x % kWarp == 0) of_warp[warp] = total;
+      Wait();
+      total = 0;
+      for (int other = 0; other < kWarps; total += of_warp[other++])
+        place += other < warp ? of_warp[other] : 0;
+    }
+#endif
+    for (int64_t i = begin; i < end; ++i) {
+      if (wanted(i)) body(i, place++);
+    }
+    Wait();
+    return total;
+  }
+
  private:
+  static constexpr int kWarps = kThreads / kWarp;
+
   DOPPIO_INLINE int Rank() const {
 #ifdef __CUDA_ARCH__
     return threadIdx.x & (size_ - 1);
@@ -117,7 +148,6 @@ class Team {
   template <class Value, class Combine>
   DOPPIO_INLINE Value Merge(Value value, [[maybe_unused]] const Combine& combine) const {
 #ifdef __CUDA_ARCH__
-    constexpr int kWarps = kThreads / kWarp;
     __shared__ typename cub::WarpReduce<Value>::TempStorage storage[kWarps];
     __shared__ cub::Uninitialized<Value> of_warp[kWarps];
     const int warp = threadIdx.x / kWarp;
