@@ -121,10 +121,10 @@ def main() -> None:
     parser.add_argument("--doppio", type=Path, default=Path(__file__).parent.parent / "build/bin/doppio")
     options = parser.parse_args()
     race = Race(options.doppio, options.threads)
-    speedups = []
+    speedups: list[float] = []
 
     def best(run: Callable[[Any], tuple[float, float]], subject: object) -> tuple[float, float]:
-        ours, theirs = zip(*(run(subject) for _ in range(options.rounds)))  # noqa: B905
+        ours, theirs = zip(*(run(subject) for _ in range(options.rounds)))
         return min(ours), min(theirs)
 
     def report(name: str, *races: tuple[float, float]) -> None:
@@ -140,12 +140,11 @@ def main() -> None:
             report(folder.name, best(race.on_model, folder))
     else:
         print("| Operator | small: ms | speed-up | large: ms | speed-up |\n|---|--:|--:|--:|--:|")
-        for small, large in zip(workloads(False), workloads(True)):  # noqa: B905
+        for small, large in zip(workloads(False), workloads(True)):
             if re.search(options.match, small.name):
                 report(small.name, best(race.on_operator, small), best(race.on_operator, large))
-    print(
-        f"\nSpeed-up: {statistics.geometric_mean(speedups):.2f} (geometric mean), and at least {min(speedups):.2f}"
-    )
+    mean = statistics.geometric_mean(speedups)
+    print(f"\nSpeed-up: {mean:.2f} (geometric mean), and at least {min(speedups):.2f}")
 
 
 if __name__ == "__main__":

@@ -27,7 +27,21 @@ struct PngImage : png_image {
   void Check(int succeeded) const { Enforce(succeeded != 0, "it is a damaged PNG: {}", Printable(message)); }
 };
 
-Picture DecodePng(std::string_view bytes) {
+// Nets were trained on the stored values, which libpng would convert by a gamma chunk.
+std::string WithoutGamma(std::string_view png) {
+  constexpr size_t kSignature = 8, kFraming = 12;
+  std::string kept(png.substr(0, kSignature));
+  for (png.remove_prefix(kept.size()); png.size() >= kFraming;) {
+    const std::string_view chunk =
+        png.substr(0, kFraming + png_get_uint_32(reinterpret_cast<png_const_bytep>(png.data())));
+    if (chunk.substr(4, 4) != "gAMA") kept += chunk;
+    png.remove_prefix(chunk.size());
+  }
+  return kept;
+}
+
+Picture DecodePng(std::string_view file) {
+  const std::string bytes = WithoutGamma(file);
   PngImage image;
   image.Check(png_image_begin_read_from_memory(&image, bytes.data(), bytes.size()));
   image.format = PNG_FORMAT_RGBA;

@@ -10,7 +10,6 @@
 #include "doppio/core/net_audit.h"
 #include "doppio/core/schema.h"
 #include "doppio/core/spelling.h"
-#include "doppio/core/tensor_text.h"
 
 namespace doppio::cli {
 namespace {
@@ -43,29 +42,13 @@ std::pair<std::string, TensorType> ParseShape(const std::string& text) {
   return {text.substr(0, sign), type};
 }
 
-bool IsSingleZero(const Tensor& value) {
-  return value.defined() && value.count() == 1 && ElementsText(value, 1) == "0";
-}
-
-// Exporters list the weights as external inputs too, and init nets fill the true ones with placeholders: a
-// single zero, or a constant that an operator takes as its data.
+// If nothing else tells, the first blob that the net reads is taken for its input.
 std::set<std::string> TrueInputs(const SavedModel& model, const std::vector<std::string>& read,
-                                 const NetAudit& after_init, ShapeAnalysis& shapes) {
-  std::set<std::string> inputs(model.inputs.begin(), model.inputs.end());
-  std::set<std::string> constants;
-  for (const OperatorDef& op : model.init.op()) {
-    if (op.type() == "ConstantFill") constants.insert(op.output().begin(), op.output().end());
-  }
-  std::set<std::string> data;
-  for (const OperatorDef& op : model.net.op()) {
-    if (!op.input().empty()) data.insert(op.input(0));
-  }
-  for (const std::string& name : read) {
-    const bool is_placeholder =
-        IsSingleZero(shapes[name].value) || (constants.contains(name) && data.contains(name));
-    if (!after_init.Provides(name) || (model.inputs.empty() && is_placeholder) || name == "im_info")
-      inputs.insert(name);
-  }
+                                 const NetAudit& after_init) {
+  const std::vector<std::string> placeholders = Placeholders(model);
+  std::set<std::string> inputs(placeholders.begin(), placeholders.end());
+  std::ranges::copy_if(read, std::inserter(inputs, inputs.end()),
+                       [&](const std::string& name) { return !after_init.Provides(name); });
   if (inputs.size() == inputs.count("im_info") && !read.empty()) inputs.insert(read[0]);
   return inputs;
 }
@@ -108,6 +91,10 @@ void PrintOperators(const std::vector<Row>& rows) {
 }
 
 void PrintCosts(const std::vector<Row>& rows) {
+  if (const auto row = std::ranges::find_if(rows, [](const Row& r) { return !r.problem.empty(); });
+      row != rows.end())
+    return fmt::print("Costs        unknown, as {} would fail: {}\n", Printable(row->op->type()),
+                      row->problem);
   double multiply_adds = 0;
   int unknown = 0;
   bool is_bound = false;
@@ -163,7 +150,7 @@ void Inspect(const ModelFiles& files, const DeviceOptions& options,
   ShapeAnalysis shapes;
   const std::vector<Row> init_rows = FollowInit(model, options, shapes);
   std::map<std::string, Known> inputs;
-  for (const std::string& name : TrueInputs(model, read, after_init, shapes)) {
+  for (const std::string& name : TrueInputs(model, read, after_init)) {
     const std::optional<TensorType>& filled = shapes[name].type;
     inputs[name] = filled && filled->count() > 1 ? Known{filled} : Known{};
   }

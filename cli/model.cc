@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "doppio/cli/inputs.h"
+#include "doppio/core/minidb.h"
 #include "doppio/core/net_audit.h"
 #include "doppio/core/spelling.h"
 
@@ -18,20 +19,17 @@ void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net,
   known.insert(known.end(), net.external_input().begin(), net.external_input().end());
   known.insert(known.end(), outputs.begin(), outputs.end());
   for (const auto& [name, tensor] : inputs) {
-    if (std::find(known.begin(), known.end(), name) == known.end())
-      Fail("it has no input {}{}", Quoted{name}, DidYouMean(name, known));
+    if (std::ranges::count(known, name) > 0) continue;
+    const std::string guess = DidYouMean(name, known);
+    Fail("it has no input {}{}", Quoted{name}, guess.empty() ? " (doppio inspect lists them)" : guess);
   }
 }
 
-// Exported init nets fill a net's input with a constant, so that a net runs, or fails oddly, without one.
-void WarnOfPlaceholder(const NetDef& init, const NetDef& net, const NamedTensors& inputs) {
-  if (net.op().empty() || net.op(0).input().empty()) return;
-  const std::string& name = net.op(0).input(0);
-  const auto fills = [&](const OperatorDef& op) {
-    return op.type() == "ConstantFill" && !op.output().empty() && op.output(0) == name;
-  };
-  if (inputs.empty() && std::any_of(init.op().begin(), init.op().end(), fills)) {
-    Warn(fmt::format("no --input was given, so {} is the init net's placeholder", Quoted{name}));
+// A net runs, or fails oddly, on the init net's placeholder for an input that was forgotten.
+void WarnOfPlaceholders(const SavedModel& model, const NamedTensors& inputs) {
+  for (const std::string& name : Placeholders(model)) {
+    if (std::ranges::count(inputs, name, &NamedTensors::value_type::first) == 0)
+      Warn(fmt::format("no --input was given, so {} is the init net's placeholder", Quoted{name}));
   }
 }
 
@@ -70,6 +68,13 @@ std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net)
 Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device)
     : workspace_(workspace) {
   RefuseToReplace({files.model, files.init}, files.out);
+  Enforce(!IsMinidb(files.out) || fs::is_empty(files.out), "{}: the outputs would replace a minidb",
+          Printable(files.out));
+  for (const auto& [name, path] : files.inputs) {
+    std::error_code absent;
+    Enforce(!files.out_is_png() || !fs::equivalent(path, files.out, absent),
+            "{}: the output would replace the input", Printable(files.out));
+  }
   SavedModel saved = ReadModel(files.model, files.init);
   const NetDef &net = saved.net, &init = saved.init;
   const fs::path& init_path = saved.init_path;
@@ -99,7 +104,7 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
     }
   });
 
-  WarnOfPlaceholder(init, net, inputs_);
+  WarnOfPlaceholders(saved, inputs_);
   if (device) workspace.context(*device);  // so that a missing GPU is not blamed on a file
   WithinFile(path_, [&] { net_.emplace(net, workspace, Placement{device}); });
   for (auto& [name, tensor] : saved.parameters)

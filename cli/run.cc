@@ -76,6 +76,7 @@ void PrintTop(const NamedTensors& outputs, const TopClasses& top, const std::vec
     const int64_t classes = ClassesOf(scores);
     if (scores.dtype() == kString || (!labels.empty() && classes != labels.size())) continue;
     any_fits = true;
+    if (scores.count() == 0) fmt::print("{}: no scores\n", Printable(name));
     for (int64_t start = 0; start < scores.count(); start += classes) {
       fmt::print("{}{}:\n", Printable(name),
                  scores.count() > classes ? fmt::format(", row {}", start / classes) : "");
@@ -94,7 +95,8 @@ void WriteOutputs(const ModelFiles& files, const NamedTensors& outputs) {
   if (out.ends_with('/') || std::filesystem::is_directory(out)) return WriteNpyFolder(out, outputs);
   const std::string extension = UpperCase(std::filesystem::path(out).extension().string());
   Enforce(extension != ".NPZ", "{}: .npz is not supported; name a folder for .npy files", Printable(out));
-  Enforce(extension != ".JPG" && extension != ".JPEG", "{}: images are written only as .png", Printable(out));
+  for (const char* image : {".JPG", ".JPEG", ".BMP", ".GIF", ".TIF", ".TIFF", ".WEBP"})
+    Enforce(extension != image, "{}: images are written only as .png", Printable(out));
   if (extension != ".NPY" && extension != ".PNG") return WriteTensors(out, outputs);
   Enforce(outputs.size() == 1,
           "{}: a {} file holds one tensor, and there are {} outputs; fetch one, or name a folder",

@@ -18,10 +18,11 @@ constexpr const char* kQuantizedBlob = "Int8TensorCPU";
 // A tensor whose chunks come in any order.
 class Assembly {
  public:
-  void Add(TensorProto& proto, int64_t most_elements) {
+  // Every element takes a byte of the file, so `room` is how many it can still hold.
+  void Add(TensorProto& proto, int64_t& room) {
     const Dims dims(proto.dims().begin(), proto.dims().end());
     const int64_t count = Product(dims);
-    Enforce(count <= most_elements, "the file is too small to hold the shape {}", dims);
+    Enforce(!ends_.empty() || (room -= count) >= 0, "the file is too small to hold the shape {}", dims);
     const int64_t begin = proto.segment().begin(), end = proto.has_segment() ? proto.segment().end() : count;
     Enforce(0 <= begin && begin <= end && end <= count, "a chunk from {} to {} is outside the shape {}",
             begin, end, dims);
@@ -132,7 +133,8 @@ NamedTensors ReadCheckpoint(const fs::path& path, c10::function_ref<bool(const s
   return WithinFile(path, [&] {
     NamedTensors tensors;
     std::map<std::string, Assembly> assemblies;
-    for (MinidbReader reader(path); reader.Next();) {
+    MinidbReader reader(path);
+    for (int64_t room = reader.file_bytes(); reader.Next();) {
       const std::string name = reader.key().substr(0, reader.key().find(kChunkMark));
       if (!wanted(name)) continue;
       WithinTensor(name, [&] {
@@ -141,7 +143,7 @@ NamedTensors ReadCheckpoint(const fs::path& path, c10::function_ref<bool(const s
         Enforce(blob.ParseFromString(reader.ReadValue()) && blob.unknown_fields().empty() &&
                     (blob.has_type() || blob.has_tensor()),
                 "its record is not one that Save wrote");
-        if (blob.has_tensor()) return assemblies[name].Add(*blob.mutable_tensor(), reader.file_bytes());
+        if (blob.has_tensor()) return assemblies[name].Add(*blob.mutable_tensor(), room);
         if (blob.type() == kQuantizedBlob) {
           tensors.emplace_back(name, DecodeQuantized(blob.qtensor()));
         } else if (blob.type() == "std::string") {

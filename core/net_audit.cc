@@ -34,7 +34,6 @@ void NetAudit::Follow(const NetDef& net, Findings& findings) {
       NetAudit inside;
       inside.outer_ = this;
       for (const std::string& blob : schema->ProvidedInside(arguments)) inside.Provide(blob);
-      // An operator's nets may be alternatives, so none may count on what another writes.
       std::set<std::string> written;
       for (const std::string_view argument : schema->net_arguments()) {
         const auto nested = arguments.Net(argument);
@@ -42,10 +41,12 @@ void NetAudit::Follow(const NetDef& net, Findings& findings) {
         NetAudit branch;
         branch.outer_ = &inside;
         branch.Follow(*nested, findings);
+        if (schema->runs_nets_in_turn())
+          inside.provided_.insert(branch.provided_.begin(), branch.provided_.end());
         written.merge(branch.provided_);
         open_ |= branch.open_;
       }
-      provided_.merge(written);
+      if (!schema->HasOwnScope(arguments)) provided_.merge(written);
       open_ |= schema->MakesUnlistedBlobs(arguments);
     } else {
       findings.unknown_operators.push_back(op.type());

@@ -1,8 +1,7 @@
 #include "doppio/core/saved_model.h"
 
 #include "doppio/core/checkpoint.h"
-#include "doppio/core/minidb.h"
-#include "doppio/core/spelling.h"
+#include "doppio/core/files.h"
 #include "doppio/proto/metanet.pb.h"
 
 namespace doppio {
@@ -10,9 +9,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A damaged one is told by its name, so that the message is about that.
+// A minidb starts with the size of a key, whose upper bytes are 0. No net does, so a damaged one is told too.
 bool IsDatabase(const fs::path& path) {
-  return UpperCase(path.extension().string()) == ".MINIDB" || (IsMinidb(path) && !fs::is_empty(path));
+  if (!fs::is_regular_file(path)) return false;
+  const std::string head = WithinFile(path, [&] { return InputFile(path).Read(4); });
+  return head.size() == 4 && head[0] != 0 && head[2] == 0 && head[3] == 0;
 }
 
 NamedTensors ReadAll(const fs::path& path) {
@@ -26,7 +27,8 @@ fs::path NetIn(const fs::path& folder, std::initializer_list<std::string> stems)
       if (fs::exists(folder / (stem + extension))) return folder / (stem + extension);
     }
   }
-  return folder / (*stems.begin() + ".pb");
+  Fail("{}: the folder has no {}.pb or {}.pb, nor their .pbtxt; name the files themselves",
+       Printable(folder.string()), stems.begin()[0], stems.begin()[1]);
 }
 
 // Its own device option must hold for its operators once they stand in another net.

@@ -109,7 +109,13 @@ OperatorSchema& OperatorSchema::Ignores(Names names) {
   return *this;
 }
 
-OperatorSchema& OperatorSchema::ProvidesInside(BlobLister list) {
+OperatorSchema& OperatorSchema::RunsNetsInTurn() {
+  runs_nets_in_turn_ = true;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::ProvidesInside(BlobLister list, std::string_view flag) {
+  shared_scope_flag_ = flag;
   provided_inside_ = list;
   return *this;
 }
@@ -173,8 +179,8 @@ OperatorSchema& OperatorSchema::BoundsRows() {
   return *this;
 }
 
-OperatorSchema& OperatorSchema::ChecksIndices() {
-  checks_indices_ = true;
+OperatorSchema& OperatorSchema::ChecksIndices(int input) {
+  checked_input_ = input;
   return *this;
 }
 
@@ -200,6 +206,10 @@ bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
 
 std::vector<std::string> OperatorSchema::ProvidedInside(const Arguments& arguments) const {
   return provided_inside_ != nullptr ? provided_inside_(arguments) : std::vector<std::string>();
+}
+
+bool OperatorSchema::HasOwnScope(const Arguments& arguments) const {
+  return provided_inside_ != nullptr && (shared_scope_flag_.empty() || !arguments.Flag(shared_scope_flag_));
 }
 
 bool OperatorSchema::MakesUnlistedBlobs(const Arguments& arguments) const {

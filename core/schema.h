@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -36,9 +37,13 @@ class OperatorSchema {
   // An argument that holds a net which the operator runs.
   OperatorSchema& NetArg(std::string_view name, std::string_view text);
 
-  // Lists the blobs that the operator itself provides to its nets.
+  // Its nets run in the order of their arguments, so each may read what an earlier one writes.
+  OperatorSchema& RunsNetsInTurn();
+
+  // Its nets have a scope of their own, unless the argument `flag` is set. `list` gives the blobs that the
+  // operator itself provides there.
   using BlobLister = std::vector<std::string> (*)(const Arguments&);
-  OperatorSchema& ProvidesInside(BlobLister list);
+  OperatorSchema& ProvidesInside(BlobLister list, std::string_view flag = {});
 
   // With the argument `flag` set, the operator makes blobs that it does not list.
   OperatorSchema& MakesUnlistedBlobs(std::string_view flag);
@@ -74,8 +79,8 @@ class OperatorSchema {
   // Infer gives only bounds on the outputs' first axes, and Run stores true sizes in Output::rows.
   OperatorSchema& BoundsRows();
 
-  // Run may report bad indices or lengths (core/indices.h).
-  OperatorSchema& ChecksIndices();
+  // Run may report bad indices or lengths (core/indices.h), if the net gives it this input.
+  OperatorSchema& ChecksIndices(int input = 0);
 
   // Inputs may be quantized. Other operators never see one that is.
   OperatorSchema& TakesQuantized();
@@ -88,11 +93,13 @@ class OperatorSchema {
   bool IsPackedInput(int input) const;
   bool is_view() const { return is_view_; }
   bool bounds_rows() const { return bounds_rows_; }
-  bool checks_indices() const { return checks_indices_; }
+  bool checks_indices(size_t inputs) const { return checked_input_ < inputs; }
   bool takes_quantized() const { return takes_quantized_; }
+  bool runs_nets_in_turn() const { return runs_nets_in_turn_; }
   std::string_view runs_as() const { return runs_as_; }
   const std::vector<std::string_view>& net_arguments() const { return net_arguments_; }
   std::vector<std::string> ProvidedInside(const Arguments& arguments) const;
+  bool HasOwnScope(const Arguments& arguments) const;
   bool MakesUnlistedBlobs(const Arguments& arguments) const;
 
   // Fails on a wrong number of inputs or outputs, and warns of arguments that nothing will read.
@@ -121,8 +128,10 @@ class OperatorSchema {
   std::string_view base_;
   std::string_view runs_as_;
   std::string_view unlisted_blobs_flag_;
+  std::string_view shared_scope_flag_;
   BlobLister provided_inside_ = nullptr;
-  bool checks_indices_ = false;
+  bool runs_nets_in_turn_ = false;
+  size_t checked_input_ = SIZE_MAX;
   bool takes_quantized_ = false;
   bool is_view_ = false;
   bool bounds_rows_ = false;

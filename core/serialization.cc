@@ -57,6 +57,9 @@ void RefuseOtherFormats(std::string_view bytes) {
       {"PK\3\4", "a zip archive, as .npz files are; unpack it"},
       {"\x89PNG", "a PNG image"},
       {"\xff\xd8\xff", "a JPEG image"},
+      {"BM", "a BMP image; only JPEG and PNG are read"},
+      {"GIF8", "a GIF image; only JPEG and PNG are read"},
+      {"RIFF", "a WebP image or other RIFF file; only JPEG and PNG are read"},
   });
   Utf8Text(bytes);
   for (const auto& [signature, what] : kSignatures) Enforce(!bytes.starts_with(signature), "it is {}", what);

@@ -48,8 +48,7 @@ class OperatorStep final : public Step {
       results.push_back(PlaceOutput(index, context));
       out_[index].pointer = const_cast<void*>(results.back().raw_data());
     }
-    op_->RunOn(context, in_, out_);
-    if (schema_.checks_indices()) ThrowIndexFault(context);
+    schema_.checks_indices(in_.size()) ? RunChecked(context) : op_->RunOn(context, in_, out_);
     if (schema_.bounds_rows()) TrimRows(results);
     for (int index = 0; index < out_.size(); ++index)
       workspace_.Feed(output_names_[index], std::move(results[index]));
@@ -134,11 +133,17 @@ class OperatorStep final : public Step {
   }
 
   // This waits, so that no later operator works on what a bad index left behind.
-  void ThrowIndexFault(DeviceContext& context) const {
-    context.Synchronize();
-    const IndexFault fault = std::exchange(*context.index_fault(), {});
+  void RunChecked(DeviceContext& context) const {
+    const auto take_fault = [&] { return context.Synchronize(), std::exchange(*context.index_fault(), {}); };
+    try {
+      op_->RunOn(context, in_, out_);
+    } catch (const std::exception&) {
+      take_fault();  // or the next operator would be blamed
+      throw;
+    }
+    const IndexFault fault = take_fault();
     if (fault.kind == IndexFault::kNone) return;
-    const Quoted name{sources_[fault.input].name};
+    const Quoted name{sources_.at(fault.input).name};
     if (fault.kind == IndexFault::kWrongSum)
       Fail("{} sums to {}, but must sum to {}", name, fault.value, fault.limit);
     Fail("{} holds {}, but its values must be from 0 to {}", name, fault.value, fault.limit - 1);

@@ -80,7 +80,9 @@ void Workspace::RunNetOnce(NetDef&& net, std::optional<Device> device) {
 
 fs::path Workspace::Reach(const fs::path& path, bool from_root) const {
   const fs::path root = fs::canonical(root_);
-  fs::path reached = fs::weakly_canonical(from_root ? root / path.relative_path() : fs::absolute(path));
+  // Links are resolved only up to the first missing part, so no ".." may be left to lead back from there.
+  const fs::path named = from_root ? root / path.relative_path() : fs::absolute(path);
+  fs::path reached = fs::weakly_canonical(named.lexically_normal());
   const fs::path inside = reached.lexically_relative(root);
   Enforce(!inside.empty() && *inside.begin() != "..",
           "{} is outside {}, the only folder that nets may reach; --root names another",

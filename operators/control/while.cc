@@ -74,6 +74,9 @@ class OnnxWhileStep final : public ControlStep {
         body_(args, "body", scope_, placement),
         body_inputs_(ProvidedInside(args)) {
     body_.Require();
+    for (const std::string& name : body_inputs_) {
+      if (own_scope_ != nullptr) own_scope_->CreateLocalBlob(name);
+    }
     const auto body = args.Net("body");
     body_outputs_.assign(body->external_output().begin(), body->external_output().end());
     Enforce(body_inputs_.size() == 2 + carried_ && outputs_.size() >= carried_ &&
@@ -120,7 +123,8 @@ DOPPIO_CONTROL_OPERATOR(While, WhileStep)
     .Inputs({"condition", "[read]..."})
     .Outputs({"[written]..."})
     .NetArg("cond_net", "Runs before each test. Default: nothing.")
-    .NetArg("loop_net", "Runs after each test that holds.");
+    .NetArg("loop_net", "Runs after each test that holds.")
+    .RunsNetsInTurn();
 
 DOPPIO_CONTROL_OPERATOR(ONNXWhile, OnnxWhileStep)
     .Doc(
@@ -135,7 +139,7 @@ DOPPIO_CONTROL_OPERATOR(ONNXWhile, OnnxWhileStep)
     .Arg("num_loop_carried_deps", "How many values are carried. Default: all further inputs.")
     .Arg("disable_scopes", "Whether the body's blobs stay in this workspace. Default 0.")
     .Ignores({"save_scopes"})
-    .ProvidesInside(OnnxWhileStep::ProvidedInside);
+    .ProvidesInside(OnnxWhileStep::ProvidedInside, "disable_scopes");
 
 }  // namespace
 }  // namespace doppio

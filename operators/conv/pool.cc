@@ -95,8 +95,10 @@ struct PoolRow {
             strip.Each([&](int slot, int64_t column) { take(slot, column, from[column]); });
           }
         } else {
-          for (int64_t k = 0; k < window.kernel[2]; ++k)
-            strided.Read(strip, x + place[0] + pixel, start[2] + k, take);
+          const int64_t leftmost =
+              std::max(start[2], -(length - 1) * window.stride[2]);  // that any column reads from
+          for (int64_t w = leftmost; w < std::min(start[2] + window.kernel[2], window.input[2]); ++w)
+            strided.Read(strip, x + place[0] + pixel, w, take);
         }
         if (is_large)
           strip.Each(

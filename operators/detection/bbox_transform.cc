@@ -32,10 +32,11 @@ struct TransformBox {
     const float scale = info[2], height = info[0] / scale + 0.5F, width = info[1] / scale + 0.5F;
     Box from = regression.format.Load(regions.Coordinates(region));
     for (int i = 0; i < 4; ++i) from[i] /= scale;
+    from = regression.format.Centred(from);
     const auto transform = [&, after = rescales ? scale : 1](bool rotated) {
       BoxRegression known = regression;  // so that upright boxes vectorise
       known.format.rotated = rotated;
-      strip.Each([&](int /*slot*/, int64_t label) {
+      strip.Each([&](int /*slot*/, int64_t label) __attribute__((always_inline)) {
         const int64_t at = (region * classes + label) * known.format.size();
         const Box box = known.Apply(from, known.format.Load(deltas + at), height, width);
         known.format.Store({box[0] * after, box[1] * after, box[2] * after, box[3] * after, box[4]}, y + at);

@@ -223,7 +223,7 @@ DOPPIO_OPERATOR(BoxWithNMSLimit, BoxWithNMSLimitOp<Context>)
          "Whether the background is first, rather than last and without a box. Default 1.")
     .Arg("output_classes_include_bg_cls", "Whether classes count from 1, rather than from 0. Default 1.")
     .BoundsRows()
-    .ChecksIndices();
+    .ChecksIndices(2);
 
 }  // namespace
 }  // namespace doppio

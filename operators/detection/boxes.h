@@ -24,7 +24,10 @@ struct BoxFormat {
   }
 
   DOPPIO_INLINE void Store(const Box& box, float* to, int64_t stride = 1) const {
-    for (int i = 0; i < 4; ++i) to[i * stride] = box[i];
+    to[0] = box[0];
+    to[stride] = box[1];
+    to[2 * stride] = box[2];
+    to[3 * stride] = box[3];
     if (rotated) to[4 * stride] = box[4];
   }
 
@@ -76,32 +79,45 @@ struct BoxRegression {
     return regression;
   }
 
-  DOPPIO_INLINE Box Apply(const Box& box, const Box& deltas, float image_height, float image_width) const {
-    constexpr float kMostGrowth = 4.135166556742356F;  // log(1000 / 16)
-    const Box from = format.Centred(box);
-    Box to{};
-    for (int axis = 0; axis < 2; ++axis) {
-      const float growth = deltas[2 + axis] / weights[2 + axis];
-      to[axis] = deltas[axis] / weights[axis] * from[2 + axis] + from[axis];
-      to[2 + axis] = math::Exp(growth > kMostGrowth ? kMostGrowth : growth) * from[2 + axis];
-    }
+  // `from` is Centred.
+  DOPPIO_INLINE Box Apply(const Box& from, const Box& deltas, float image_height, float image_width) const {
+    const Extent across = Moved(from, deltas, 0);
+    const Extent down = Moved(from, deltas, 1);
+    float angle = 0;
     if (format.rotated) {
-      const float angle = deltas[4] / kRadiansPerDegree + from[4],
-                  period = bounds_angle ? highest_angle - lowest_angle : 0;
-      to[4] = angle < lowest_angle ? angle + period : angle > highest_angle ? angle - period : angle;
-      if (!(std::abs(to[4]) <= upright_angle)) return to;
+      const float period = bounds_angle ? highest_angle - lowest_angle : 0;
+      angle = deltas[4] / kRadiansPerDegree + from[4];
+      angle += angle < lowest_angle ? period : angle > highest_angle ? -period : 0;
+      if (!(std::abs(angle) <= upright_angle))
+        return {across.centre, down.centre, across.size, down.size, angle};
     }
-    const float limits[] = {std::trunc(image_width) - format.plus_one,
-                            std::trunc(image_height) - format.plus_one};
-    for (int axis = 0; axis < 2; ++axis) {
-      const auto inside = [&](float place) { return math::Max(math::Min(place, limits[axis]), 0.0F); };
-      const float size = to[2 + axis], less = format.rotated ? format.plus_one / 2 : 0;
-      const float low = inside(to[axis] - size / 2 + less),
-                  high = inside(to[axis] + size / 2 - format.plus_one + less);
-      to[axis] = format.rotated ? (low + high) / 2 : low;
-      to[2 + axis] = format.rotated ? high - low + format.plus_one : high;
-    }
-    return to;
+    const auto [left, right] = Inside(across, image_width);
+    const auto [top, bottom] = Inside(down, image_height);
+    if (!format.rotated) return {left, top, right, bottom, 0};
+    return {(left + right) / 2, (top + bottom) / 2, right - left + format.plus_one,
+            bottom - top + format.plus_one, angle};
+  }
+
+ private:
+  struct Extent {
+    float centre;
+    float size;
+  };
+
+  DOPPIO_INLINE Extent Moved(const Box& centred, const Box& deltas, int axis) const {
+    constexpr float kMostGrowth = 4.135166556742356F;  // log(1000 / 16)
+    const float growth = math::Min(deltas[2 + axis] / weights[2 + axis], kMostGrowth);
+    return {deltas[axis] / weights[axis] * centred[2 + axis] + centred[axis],
+            math::Exp(growth) * centred[2 + axis]};
+  }
+
+  // Its two ends.
+  DOPPIO_INLINE std::array<float, 2> Inside(Extent extent, float image_size) const {
+    const float last = std::trunc(image_size) - format.plus_one;
+    const float low = extent.centre - extent.size / 2 + (format.rotated ? format.plus_one / 2 : 0);
+    const float high =
+        extent.centre + extent.size / 2 - (format.rotated ? format.plus_one / 2 : format.plus_one);
+    return {math::Max(math::Min(low, last), 0.0F), math::Max(math::Min(high, last), 0.0F)};
   }
 };
 

@@ -26,7 +26,8 @@ struct Propose {
       box[i] += format.rotated && i >= 2 ? 0 : static_cast<float>(i % 2 == 0 ? column : row) * stride;
     const float* info = image_info + 3 * image;
     const int64_t first_delta = (image * anchors_in_image + anchor * area.divisor()) * format.size() + pixel;
-    box = regression.Apply(box, format.Load(deltas + first_delta, area.divisor()), info[0], info[1]);
+    box = regression.Apply(format.Centred(box), format.Load(deltas + first_delta, area.divisor()), info[0],
+                           info[1]);
     format.Store(box, candidates.coordinates + item, candidates.total);
     const Box centred = format.Centred(box);
     const bool counts = centred[2] >= least_size * info[2] && centred[3] >= least_size * info[2] &&

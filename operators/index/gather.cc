@@ -14,30 +14,37 @@ struct PickedRow {
   bool matches_outer;  // each of the outer entries has indices of its own
   bool wraps;
 
-  DOPPIO_INLINE int64_t Source(int64_t outer, int64_t place) const {
-    int64_t index = indices[matches_outer ? outer * picked.divisor() + place : place];
+  DOPPIO_INLINE int64_t Index(int64_t place) const {
+    int64_t index = indices[place];
     if (wraps && index < 0 && index >= -size) index += size;
-    return indices.Admits(index, size) ? outer * size + index : -1;
+    return indices.Admits(index, size) ? index : -1;
   }
 
   DOPPIO_INLINE int64_t operator()(int64_t row) const {
     const auto [outer, place] = picked.DivMod(row);
-    return Source(outer, place);
+    const int64_t index = Index(matches_outer ? row : place);
+    return index < 0 ? -1 : outer * size + index;
   }
 };
 
-// For rows of one element.
+// Where rows are single elements, and the same are picked from each line. An item is a few lines, for which
+// the indices are checked once.
 template <class Bits>
 struct PickElements {
+  static constexpr int64_t kLines = 8;
+
   PickedRow rows;
+  int64_t lines;
   const Bits* x;
   Bits* y;
 
-  DOPPIO_INLINE void operator()(int64_t outer, math::Strip strip) const {
-    strip.Each([&](int /*slot*/, int64_t place) {
-      if (const int64_t source = rows.Source(outer, place); source >= 0)
-        y[outer * rows.picked.divisor() + place] = x[source];
-    });
+  DOPPIO_INLINE void operator()(int64_t item, math::Strip strip) const {
+    int64_t indices[math::Strip::kWidth];
+    strip.Each([&](int slot, int64_t place) { indices[slot] = std::max<int64_t>(rows.Index(place), 0); });
+    for (int64_t line = item * kLines; line < std::min((item + 1) * kLines, lines); ++line) {
+      strip.Each([&, from = x + line * rows.size, to = y + line * rows.picked.divisor()](
+                     int slot, int64_t place) { to[place] = from[indices[slot]]; });
+    }
   }
 };
 
@@ -74,12 +81,12 @@ class GatherOp : public Operator<Context> {
     const PickedRow source{Indices(context, in, 1), FixedDivisor<int64_t>(picked), data.dims[axis],
                            matches_outer_, wraps_};
     const int64_t outer = data.count(0, axis), row = data.count(axis + 1, data.rank());
-    if (row > 1)
+    if (row > 1 || matches_outer_)
       return math::GatherRows(context, outer * picked, row * SizeOf(data.dtype), source, data.pointer,
                               out[0].pointer);
     DispatchUnsigned(SizeOf(data.dtype), [&]<class Bits>() {
-      math::ForEachStrip(context, outer, picked, 2,
-                         PickElements<Bits>{source, data.data<Bits>(), out[0].data<Bits>()});
+      math::ForEachStrip(context, CeilDiv(outer, PickElements<Bits>::kLines), picked, 8,
+                         PickElements<Bits>{source, outer, data.data<Bits>(), out[0].data<Bits>()});
     });
   }
 

@@ -16,8 +16,7 @@ std::unique_ptr<OperatorBase> CreateOrdinary(const Arguments& args) {
   OperatorDef def = args.def();
   def.set_type(std::string(schema.runs_as()));
   auto& arguments = *def.mutable_arg();
-  for (const Argument& argument : arguments)
-    Enforce(argument.name() != "output_size", "output_size is not supported");
+  Enforce(def.type() != "ResizeNearest" || !args.Has("output_size"), "output_size is not supported");
   arguments.erase(std::remove_if(arguments.begin(), arguments.end(),
                                  [&](const Argument& a) { return !schema.Declares(a.name()); }),
                   arguments.end());
@@ -26,6 +25,8 @@ std::unique_ptr<OperatorBase> CreateOrdinary(const Arguments& args) {
     def.add_arg()->set_name(name);
     return &*arguments.rbegin();
   };
+  if (Argument* axis = def.type() == "Concat" && !args.Has("order") ? by_default("axis") : nullptr)
+    axis->set_i(0);
   if (Argument* order = by_default("order")) order->set_s(def.type() == "GroupNorm" ? "NCHW" : "NHWC");
   // Caffe2's two quantized back ends disagree on this.
   if (Argument* counts = by_default("count_include_pad"))
@@ -134,12 +135,12 @@ class QuantizedFillOp final : public Operator<CPUContext> {
       .With(QuantizedOutput::Declare)
 
 DOPPIO_QUANTIZED(ChannelShuffle, ChannelShuffle, kMoves, "");
-DOPPIO_QUANTIZED(Concat, Concat, kMoves, "");
+DOPPIO_QUANTIZED(Concat, Concat, kMoves, ", along axis 0 without an axis or order");
 DOPPIO_QUANTIZED(Flatten, Flatten, kMoves, "");
 DOPPIO_QUANTIZED(MaxPool, MaxPool, kMoves, "");
 DOPPIO_QUANTIZED(MaxPoolRelu, MaxPool, kMoves, ", and then Relu");
 DOPPIO_QUANTIZED(Reshape, Reshape, kMoves, "");
-DOPPIO_QUANTIZED(ResizeNearest, ResizeNearest, kMoves, "");
+DOPPIO_QUANTIZED(ResizeNearest, ResizeNearest, kMoves, "").Arg("output_size", "Refused.");
 DOPPIO_QUANTIZED(Slice, Slice, kMoves, "");
 DOPPIO_QUANTIZED(Transpose, Transpose, kMoves, "");
 DOPPIO_QUANTIZED(AveragePool, AveragePool, kComputes, ", where padding counts unless the engine is DNNLOWP");

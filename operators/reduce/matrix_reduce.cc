@@ -168,7 +168,7 @@ class LpNormOp final : public ScratchOperator<Context> {
       .Inputs({"X", "[lengths]"})                                              \
       .Outputs({"Y"})                                                          \
       .Arg("num_reduce_dim", "How many axes. Default 1.")                      \
-      .ChecksIndices()
+      .ChecksIndices(1)
 
 DOPPIO_REDUCE_END(Front, Sum, "Sums over the leading axes");
 DOPPIO_REDUCE_END(Front, Mean, "Averages over the leading axes");

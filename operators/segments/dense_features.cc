@@ -176,7 +176,7 @@ DOPPIO_OPERATOR(SparseToDenseMask, SparseToDenseMaskOp<Context>)
     .Arg("return_presence_mask",
          "Whether there is a second output, which is false at the defaults. Default 0.")
     .Ignores({"max_skipped_indices"})
-    .ChecksIndices();
+    .ChecksIndices(3);
 
 }  // namespace
 }  // namespace doppio

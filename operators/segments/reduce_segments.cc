@@ -171,9 +171,8 @@ class ReduceSegmentsOp final : public ScratchOperator<Context> {
     segments.ExpectDims({MemberCount(in)});
     const Dims ids = segments.Integers();
     Enforce(!form_.sorted || std::ranges::is_sorted(ids), "{} must be sorted", Quoted{segments.name});
-    return {y.WithRows(count_ >= 0   ? count_
-                       : ids.empty() ? 0
-                                     : std::max<int64_t>(std::ranges::max(ids), 0) + 1)};
+    const int64_t largest = ids.empty() ? -1 : std::clamp<int64_t>(std::ranges::max(ids), 0, INT64_MAX - 1);
+    return {y.WithRows(count_ >= 0 ? count_ : largest + 1)};
   }
 
   void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const override {

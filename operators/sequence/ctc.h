@@ -16,7 +16,7 @@ inline void ExpectCtcInputs(Inputs in) {
 }
 
 inline void DeclareCtcDecoder(OperatorSchema& schema) {
-  schema.Inputs({"scores", "[lengths]"}).BoundsRows().ChecksIndices();
+  schema.Inputs({"scores", "[lengths]"}).BoundsRows().ChecksIndices(1);
 }
 
 }  // namespace doppio

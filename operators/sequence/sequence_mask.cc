@@ -17,10 +17,13 @@ struct Mask {
   int64_t entries;
   int64_t repeats;
 
+  // So that sums cannot overflow.
+  DOPPIO_INLINE static int64_t Near(int64_t place) { return std::clamp(place, INT64_MIN / 4, INT64_MAX / 4); }
+
   DOPPIO_INLINE std::array<int64_t, 2> Kept(int64_t row) const {
     switch (mode) {
       case Mode::kSequence: return {0, given[row]};
-      case Mode::kWindow: return {given[row] - radius, given[row] + radius + 1};
+      case Mode::kWindow: return {Near(given[row]) - Near(radius), Near(given[row]) + Near(radius) + 1};
       case Mode::kUpper: return {0, row + 1};
       case Mode::kLower: return {row, entries};
       case Mode::kUpperDiagonal: return {0, row};

@@ -176,7 +176,7 @@ def int8_others(d):
         quantized(d, "Int8LeakyRelu", [x], alpha=0.2),
         quantized(d, d.pick("Int8Sigmoid", "Int8Softmax"), [x[:, 0, 0]], Y_scale=1 / 256, Y_zero_point=0),
         quantized(d, "Int8ChannelShuffle", [x], keeps=True, group=3, order="NHWC", kernel=1),
-        quantized(d, "Int8Concat", [x, -x], keeps=True, axis=d.maybe(d.int(0, 3)), order="NHWC"),
+        quantized(d, "Int8Concat", [x, -x], keeps=True, axis=d.maybe(d.int(0, 3)), order=d.maybe("NHWC")),
         quantized(d, "Int8ResizeNearest", [x], keeps=True, height_scale=2.0, width_scale=1.5),
         quantized(d, "Int8Transpose", [x], keeps=True, axes=d.rng.permutation(4).tolist()),
         quantized(d, "Int8Slice", [x], keeps=True, starts=[0, 1, 0, 0], ends=[-1, 4, -1, -1]),

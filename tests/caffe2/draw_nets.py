@@ -60,10 +60,14 @@ def alias(d):
 def onnx_while(d):
     dims = d.pick([1], [1, 3], [1, 2, 3])
     body = net(
-        [op("Add", ["a", "b"], "sum"), op("LT", ["i", "limit"], "goes")],
+        [
+            op("Add", ["a", "b"], "sum"),
+            op("ConstantFill", [], "limit", shape=[1], dtype=10, value=d.int(0, 5)),
+            op("LT", ["i", "limit"], "goes"),
+        ],
         ["goes", "b", "sum", *["sum"] * d.int(0, 1)],
         name=f"body{d.int(0, 10**9)}",
-        external_input=["i", "went", "a", "b", "limit"],
+        external_input=["i", "went", "a", "b"],
     )
     outputs = [f"y{i}" for i in range(len(body.external_output) - 1)]
     loop = op(
@@ -78,7 +82,6 @@ def onnx_while(d):
     inputs = {
         "trips": np.array(d.int(0, 5)),
         "starts": np.array(d.int(0, 3) > 0),
-        "limit": np.array([d.int(0, 5)]),
     }
     return Case(net([loop], outputs), {**inputs, "x0": d.normal(*dims), "x1": d.normal(*dims)})
 
@@ -103,6 +106,7 @@ def recurrent_network(d):
         [size] * layers,
         "rnn",
         forward_only=d.flag() == 1,
+        return_last_layer_only=False,
         drop_states=d.flag() == 1,
     )
     workspace.RunNetOnce(model.param_init_net)

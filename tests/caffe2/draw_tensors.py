@@ -8,7 +8,8 @@ from draws import Case, kind, net, op, single
 @kind
 def unary(d):
     name, args = d.pick(
-        *[(n, {}) for n in ["Abs", "Atan", "Cbrt", "Ceil", "Cos", "Cosh", "Cube", "Erf", "Exp", "Floor", "IsNaN", "Mish", "Negative"]],
+        *[(n, {}) for n in ["Abs", "Atan", "Cbrt", "Ceil", "Cos", "Cosh", "Cube", "Erf"]],
+        *[(n, {}) for n in ["Exp", "Floor", "IsNaN", "Mish", "Negative"]],
         *[(n, {}) for n in ["Reciprocal", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqr", "Swish"]],
         *[(n, {"alpha": d.maybe(d.real(0, 2))}) for n in ("Elu", "LeakyRelu", "ThresholdedRelu", "Selu")],
         ("HardSigmoid", {"alpha": d.maybe(d.real(-2, 2)), "beta": d.maybe(d.real(-1, 1))}),

@@ -65,6 +65,11 @@ TEST_F(Images, BecomeTensorsAndBack) {
     EXPECT_EQ(Shell("doppio run copy.pbtxt --out b.PNG --input x=a.png" + options).err, "");
     EXPECT_EQ(Read("b.PNG").values, Read("a.png").values) << options;
   }
+  const uint16_t deep[] = {0x4040};
+  WritePng("linear.png", 1, 1, PNG_FORMAT_LINEAR_Y, deep);  // with a gamma of 1
+  EXPECT_EQ(Read("linear.png").values, (Values{64, 64, 64}));
+  EXPECT_PRED_FORMAT2(IsSubstring, "would replace",
+                      Shell("doppio run copy.pbtxt --input x=a.png --out a.png").err);
   ExpectRefusal("copy.pbtxt --input x=a.png --mean 1,2", "a.png: --mean has 2 values, for 3 channels");
   ExpectRefusal("copy.pbtxt --input x=x.npy --mean 1", "act on JPEG and PNG inputs");
   ExpectRefusal("copy.pbtxt --input x=a.png --crop 2", "too small to crop");

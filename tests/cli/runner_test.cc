@@ -2,8 +2,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "doppio/core/checkpoint.h"
+
 namespace doppio::testing {
 namespace {
+
+TEST_F(Runner, WarnsOfEachForgottenInput) {
+  folder_.Write("more.pbtxt", ReadFile(path("init.pbtxt")) + R"(
+    op { type: 'GivenTensorFill' output: 'h' arg { name: 'shape' ints: [1, 1] } arg { name: 'values' floats: 0 } })");
+  folder_.Write("add.pbtxt", "external_output: 'y' op { type: 'Add' input: ['x', 'h'] output: 'y' }");
+  EXPECT_EQ(Shell("doppio run add.pbtxt --init more.pbtxt --input x=x.npy").err,
+            "doppio: warning: no --input was given, so 'h' is the init net's placeholder\n");
+}
+
+TEST_F(Runner, KeepsACheckpointFromItsOutputs) {
+  WriteCheckpoint(path("weights"), {{"w", Vector({3, 4}).ToTensor(c10::kFloat)}});
+  EXPECT_PRED_FORMAT2(IsSubstring, "would replace a minidb", Shell("doppio run --out weights " + model_).err);
+  EXPECT_EQ(Shell("doppio run net.pbtxt --init weights --input x=x.npy").out, "y: float32 [2]\n  15 4\n");
+}
 
 TEST_F(Runner, PrintsOrWritesTheOutputs) {
   EXPECT_EQ(Shell("doppio run " + model_).out, "y: float32 [2]\n  10 0\n");

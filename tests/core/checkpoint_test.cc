@@ -83,6 +83,17 @@ TEST_F(Checkpoints, TakeChunksInAnyOrderButAllOfThem) {
   EXPECT_REFUSED(Run("Load", load), "it is truncated");
 }
 
+TEST_F(Checkpoints, CannotClaimMoreElementsThanTheyHaveBytes) {
+  BlobProto blob;
+  blob.mutable_tensor()->add_dims(1000);
+  blob.mutable_tensor()->mutable_segment()->set_begin(0);
+  blob.mutable_tensor()->mutable_segment()->set_end(0);
+  Records records;
+  for (int i = 0; i < 99; ++i) records.emplace_back(std::to_string(i), blob.SerializeAsString());
+  Write(records);
+  EXPECT_REFUSED(Run("Load", "arg { name: 'load_all' i: 1 }"), "too small to hold the shape [1000]");
+}
+
 TEST_F(Checkpoints, RenameAndLoadAllOrNothing) {
   workspace_.Feed("gpu_0/b", Tensor::Of<float>({}, 7));
   Run("Save", "input: ['gpu_0/b', 'w'] arg { name: 'strip_prefix' s: 'gpu_0/' }");
@@ -119,6 +130,7 @@ TEST_F(Checkpoints, StayBelowTheRoot) {
     const std::string operands = blobs;
     EXPECT_REFUSED(Run(operation, operands, "../db"), "--root names another");
     EXPECT_REFUSED(Run(operation, operands, "link/db"), "is outside");
+    EXPECT_REFUSED(Run(operation, operands, "absent/../link/db"), "is outside");
     EXPECT_REFUSED(Run(operation, operands + absolute, path("db")), "is outside");
     Run(operation, operands + absolute, path("root/db"));
   }

@@ -20,6 +20,10 @@ TEST_P(OnDevice, WhileRunsUntilItsConditionFails) {
     RunNet(loop);
     EXPECT_EQ(Fetched("x"), Numbers{243});
   }
+  const NetDef reads_the_test = ParseNetText(R"(op { type: 'While' input: 'goes'
+    arg { name: 'cond_net' n { op { type: 'Not' input: 'done' output: 'goes' } op { type: 'Sqr' input: 'x' output: 'y' } } }
+    arg { name: 'loop_net' n { op { type: 'Copy' input: 'y' output: 'x' } } } })");
+  EXPECT_EQ(NetAudit().Follow(reads_the_test).missing_blobs, (std::vector<std::string>{"goes", "done", "x"}));
   workspace().Feed("limit", Floats(Vector({1, 2})));
   EXPECT_REFUSED(RunNet(loop), "'small' is bool [2], but must have 1 element");
 }
@@ -52,6 +56,7 @@ TEST_P(OnDevice, OnnxWhileCarriesAndScans) {
   workspace().Feed("last", Tensor::Of<int64_t>({}, 3));
   workspace().Feed("a0", Floats(Vector({1, 10})));
   workspace().Feed("b0", Floats(Vector({0, 0})));
+  workspace().Feed("a", Floats(Vector({7})));  // which the body's own hides
   const auto run = [&](int64_t trips) {
     workspace().Feed("trips", Tensor::Of<int64_t>({}, trips));
     RunNet(loop);
@@ -64,6 +69,10 @@ TEST_P(OnDevice, OnnxWhileCarriesAndScans) {
   EXPECT_EQ(run(0), Numbers{});
   EXPECT_EQ(Fetched("a1"), (Numbers{1, 10}));
   EXPECT_EQ(workspace().FindBlob("sum"), nullptr);
+  EXPECT_EQ(Fetched("a"), Numbers{7});
+  NetAudit audit;
+  audit.Follow(ParseNetText(loop));
+  EXPECT_FALSE(audit.Provides("sum"));
 }
 
 // state = state + input * (step + 1), with the step net given in `form`.

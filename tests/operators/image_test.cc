@@ -142,6 +142,11 @@ TEST_P(OnDevice, OtherNamesOfConvAndPooling) {
       .Arg("kernels", Dims{2, 1, 1})
       .Input(line.As({1, 1, 3, 1, 1}))
       .Gives({{{1, 1, 2, 1, 1}, {1, 4}}});
+  Check("MaxPool1D")
+      .Arg("kernels", Dims{2000000001})
+      .Arg("pads", Dims{999999999, 999999999})
+      .Input(line)
+      .Gives({{{1, 1, 1}, {4}}});
   Check("AveragePool1D").Arg("kernels", Dims{2}).Input(line).Gives({{{1, 1, 2}, {-0.5, 1}}});
 }
 

@@ -23,6 +23,12 @@ TEST_P(OnDevice, Gather) {
               Array::Generate({3, 500, 2}, [&](const Dims& i) { return in[0](i[0], in[1](i[1]), i[2]); })};
         });
   }
+  Check("BatchGather")
+      .Input(Normal({19, 9}))
+      .Input(Integers({300}, 0, 8), c10::kInt)
+      .Equals([](const Arrays& in) {
+        return Arrays{Array::Generate({19, 300}, [&](const Dims& i) { return in[0](i[0], in[1](i[1])); })};
+      });
   const Array matrix({2, 3}, {1, 2, 3, 4, 5, 6});
   Check("Gather")
       .Arg("axis", -1)

@@ -117,7 +117,9 @@ TEST_P(OnDevice, Int8PointwiseAndWrappedOperators) {
   EXPECT_EQ(levels(Op("Int8AveragePool", "'x'", halves + Int("global_pooling", 1))), (Numbers{9, 15}));
   EXPECT_EQ(levels(Op("Int8Transpose", "'x'", halves + "arg { name: 'axes' ints: [0, 1, 3, 2] }")),
             (Numbers{6, 12, 10, 20}));
-  EXPECT_EQ(levels(Op("Int8Concat", "'x', 'other'", halves)), (Numbers{6, 10, 12, 12, 12, 20, 12, 12}));
+  EXPECT_EQ(levels(Op("Int8Concat", "'x', 'other'", halves + kChannelsLast)),
+            (Numbers{6, 10, 12, 12, 12, 20, 12, 12}));
+  EXPECT_EQ(levels(Op("Int8Concat", "'x', 'other'", halves)), (Numbers{6, 10, 12, 20, 12, 12, 12, 12}));
   EXPECT_EQ(levels(Op("Int8Softmax", "'x'", "arg { name: 'Y_scale' f: 0.00390625 }")),
             (Numbers{0, 2, 5, 250}));
   EXPECT_EQ(levels(Op("Int8GroupNorm", "'x', 'ones', 'ones'", halves + kChannelsLast + Int("group", 2))),

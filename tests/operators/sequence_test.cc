@@ -77,6 +77,12 @@ TEST_P(OnDevice, SequenceMask) {
         });
   }
   Check("SequenceMask")
+      .Arg("mode", "window")
+      .Arg("radius", INT64_MAX)
+      .Input(Array({1, 2}, {1, 2}))
+      .Input(Vector({1}), c10::kInt)
+      .Gives({{{1, 2}, {1, 2}}});
+  Check("SequenceMask")
       .Arg("mode", "sequence")
       .Arg("repeat_from_axis", 2)
       .Arg("fill_val", 9.0)
