@@ -2,6 +2,7 @@
 
 #include "doppio/core/devices.h"
 #include "doppio/core/net.h"
+#include "doppio/proto/netdef.pb.h"
 
 namespace doppio {
 

@@ -78,6 +78,6 @@ doppio_cuda_sources(PLAIN ${PLAIN} conv/conv_cudnn.cc FUNCTORS ${FUNCTORS})
 
 if(DOPPIO_ONEDNN)
   target_sources(doppio PRIVATE conv/conv_onednn.cc)
-  set_source_files_properties(conv/conv_onednn.cc TARGET_DIRECTORY doppio PROPERTIES INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
+  target_include_directories(doppio SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
   target_link_libraries(doppio PRIVATE ${DNNL_LIBRARY})
 endif()

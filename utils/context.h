@@ -22,7 +22,7 @@ Device ParseDevice(const std::string& text);
 
 // Where a kernel, which cannot throw, reports a bad index or length. See core/indices.h.
 struct IndexFault {
-  enum Kind : int32_t { kNone, kOutOfRange, kWrongSum };
+  enum Kind : int32_t { kNone, kOutOfRange, kWrongSum };  // NOLINT(performance-enum-size): set atomically
 
   int32_t kind;
   int32_t input;

@@ -19,8 +19,8 @@ struct ConvShape {
   }
 
   double MultiplyAdds() const {
-    return static_cast<double>(Product(window.OutputDims(filters))) *
-           static_cast<double>(window.kernel_area() * (window.channels / groups));
+    const int64_t depth = window.channels / groups * window.kernel_area();
+    return static_cast<double>(Product(window.OutputDims(filters))) * static_cast<double>(depth);
   }
 
   auto operator<=>(const ConvShape&) const = default;

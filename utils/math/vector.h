@@ -11,11 +11,11 @@ template <class Acc>
 class Vector {
  public:
   Vector() = default;
-  Vector(ConstData data)
+  Vector(ConstData data)  // NOLINT(google-explicit-constructor)
       : pointer_(const_cast<void*>(data.pointer)),
         dtype_(data.dtype),
-        bytes_(data.pointer == nullptr ? 0 : SizeOf(data.dtype)) {}  // NOLINT
-  Vector(Data data) : Vector(ConstData(data)) {}                     // NOLINT
+        bytes_(data.pointer == nullptr ? 0 : SizeOf(data.dtype)) {}
+  Vector(Data data) : Vector(ConstData(data)) {}  // NOLINT
 
   DOPPIO_INLINE explicit operator bool() const { return bytes_ != 0; }
 

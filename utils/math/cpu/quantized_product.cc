@@ -281,9 +281,9 @@ void QuantizedProduct::Run(CPUContext& context, int64_t pixels, Locate locate,
     auto* taps = reinterpret_cast<const uint8_t**>(scratch + begin * ThreadBytes());
     const Worker worker{shape_, static_cast<const int32_t*>(weights_.get()), starts_.data(),
                         Rounder(rounding), reinterpret_cast<int32_t*>(taps + kLocated * shape_.taps)};
-    const auto work = IsDepthwise(shape_) ? (shape_.taps == 9 ? &Worker::Depthwise<9> : &Worker::Depthwise<0>)
-                      : HasVnni()         ? &Worker::Multiply<QuadDot>
-                                          : &Worker::Multiply<PairDot>;
+    auto work = &Worker::Multiply<PairDot>;
+    if (HasVnni()) work = &Worker::Multiply<QuadDot>;
+    if (IsDepthwise(shape_)) work = shape_.taps == 9 ? &Worker::Depthwise<9> : &Worker::Depthwise<0>;
     uint8_t* outputs[kLocated];
     for (int64_t first = pixels * begin / parts, last = pixels * end / parts; first < last;
          first += kLocated) {
