@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 bool IsDatabase(const fs::path& path) {
   if (!fs::is_regular_file(path)) return false;
   const std::string head = WithinFile(path, [&] { return InputFile(path).Read(4); });
-  return head.size() == 4 && head[0] != 0 && head[2] == 0 && head[3] == 0;
+  return head.size() == 4 && (head[0] != 0 || head[1] != 0) && head[2] == 0 && head[3] == 0;
 }
 
 NamedTensors ReadAll(const fs::path& path) {
