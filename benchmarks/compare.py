@@ -33,6 +33,18 @@ def time_doppio(workloads: list[Workload], options: argparse.Namespace) -> list[
     return [workload | times for workload, times in zip(workloads, json.loads(output), strict=True)]
 
 
+def family_workloads(folder: Path, device: str) -> list[Workload]:
+    from families import workloads
+
+    scales = {"small": 1, "large": 100 if device == "cpu" else 500}
+    return [
+        workload.entry(folder, size)
+        for size, scale in scales.items()
+        for workload in workloads(scale)
+        if device == "cpu" or workload.op != "CTCBeamSearchDecoder"  # it runs on the host
+    ]
+
+
 def time_peers(workloads: list[Workload], options: argparse.Namespace) -> dict[str, dict[str, float]]:
     if not options.peers:
         return {}
@@ -148,6 +160,9 @@ def parse_options() -> argparse.Namespace:
         help="N random large workloads in place of the list; shows the worst 15",
     )
     parser.add_argument("--draw-small", type=int, default=0, metavar="N", help="and N small ones")
+    parser.add_argument(
+        "--families", action="store_true", help="the other operators in place of the list; needs NumPy"
+    )
     parser.add_argument("--seed", type=int, help="of the draw (default: a new one)")
     parser.add_argument("--list", type=Path, default=HERE / "kernels.json")
     parser.add_argument("--bench", default=HERE.parent / "build/bin/kernel_bench", help="the program")
@@ -156,6 +171,10 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
 
     # Timing takes minutes, so whatever would fail after it is refused now.
+    if options.families and (options.peers or options.draw is not None or options.draw_small):
+        parser.error("--families has no peers, and draws nothing")
+    if options.families:
+        options.peers = []
     if options.peers is None:
         options.peers = ["eager"] if options.device == "cpu" else peers
     if options.device == "cpu" and options.peers not in ([], ["eager"]):
@@ -183,7 +202,10 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    if options.draw is None:
+    folder = tempfile.TemporaryDirectory()
+    if options.families:
+        workloads = family_workloads(Path(folder.name), options.device)
+    elif options.draw is None:
         workloads = json.loads(options.list.read_text())
     else:
         seed = random.randrange(10**6) if options.seed is None else options.seed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,28 @@ class Workload:
     inputs: list[Array]
     args: dict[str, Any]
     outputs: int = 1
+
+    @property
+    def output_names(self) -> list[str]:
+        return ["x0"] if self.op == "ScatterAssign" else [f"y{index}" for index in range(self.outputs)]
+
+    def entry(self, folder: Path, size: str) -> dict[str, Any]:
+        """As kernel_bench takes it, with the inputs saved in the folder."""
+        name = f"{self.name}, {size}"
+        paths = [folder / f"{name} {index}.npy" for index in range(len(self.inputs))]
+        for path, array in zip(paths, self.inputs):
+            np.save(path, array)
+        entry: dict[str, Any] = {"id": name, "op": self.op, "args": self.args, "class": size}
+        entry["inputs"] = [[f"x{index}", str(path)] for index, path in enumerate(paths)]
+        entry["outputs"] = self.output_names
+        entry["bytes"] = sum(array.nbytes for array in self.inputs)
+        if self.op.startswith(("Gather", "SparseLengths", "Scatter")):  # they touch only some rows of a table
+            table, indices = self.inputs[:2]
+            touched = len(indices) * table[0].nbytes
+            entry["bytes"] += touched - table.nbytes
+            if self.op.startswith("Scatter"):
+                entry["written"] = touched
+        return entry
 
 
 def normal(*dims: int) -> Array:
@@ -116,7 +139,7 @@ def on_images(n: int) -> Iterator[Workload]:
 
 
 def on_boxes(n: int) -> Iterator[Workload]:
-    count, side = 10 * n, 10 if n == 1 else 60
+    count, side = 10 * min(n, 100), 10 if n == 1 else 60
     extent = 16.0 * side
     info, anchors = np.array([[extent, extent, 1]], "float32"), boxes(15, 600) - 200
     yield of(
@@ -136,9 +159,10 @@ def on_boxes(n: int) -> Iterator[Workload]:
     )
     levels = [regions(count, 900) for _ in range(5)] + [uniform(count) for _ in range(5)]
     yield of("CollectAndDistributeFpnRpnProposals", *levels, outputs=6)
-    yield of("HeatmapMaxKeypoint", normal(n, 17, 56, 56), boxes(n, extent))
+    yield of("HeatmapMaxKeypoint", normal(count // 10, 17, 56, 56), boxes(count // 10, extent))
 
 
-def workloads(large: bool) -> Iterator[Workload]:
+def workloads(scale: int) -> Iterator[Workload]:
+    """1 is small. 100 is large for a CPU, and 500 for a GPU."""
     for family in (on_tensors, on_segments, on_images, on_boxes):
-        yield from family(100 if large else 1)
+        yield from family(scale)

@@ -29,11 +29,9 @@ class Floor {
     fmt::print(stderr, "copy {:.1f} GB/s, read {:.1f} GB/s\n", copy_rate_ / 1e3, read_rate_ / 1e3);
   }
 
-  double Microseconds(const Workload& workload) const {
-    if (!workload.large)
-      return stopwatch_.MoveMicroseconds(workload.bytes - workload.written, workload.written);
-    const auto copied = static_cast<double>(2 * workload.written);
-    return copied / copy_rate_ + (static_cast<double>(workload.bytes) - copied) / read_rate_;
+  double Microseconds(int64_t read, int64_t written, bool large) const {
+    if (!large) return stopwatch_.MoveMicroseconds(read, written);
+    return static_cast<double>(2 * written) / copy_rate_ + static_cast<double>(read - written) / read_rate_;
   }
 
  private:
@@ -67,15 +65,6 @@ std::vector<Workload> ReadList(const Options& options) {
   });
 }
 
-std::vector<Tensor> Duplicate(const std::vector<Tensor>& tensors, DeviceContext& context) {
-  std::vector<Tensor> copies;
-  for (const Tensor& tensor : tensors) {
-    context.Copy(copies.emplace_back(tensor.type(), context).mutable_raw_data(), tensor.raw_data(),
-                 tensor.type().bytes());
-  }
-  return copies;
-}
-
 struct GeometricMean {
   double logarithms = 0;
   int count = 0;
@@ -107,19 +96,20 @@ bool TimeList(const Options& options) {
   for (const Workload& workload : workloads) {
     Within([&] { return Printable(workload.id); },
            [&] {
-             const int sets = stopwatch->Sets(workload.bytes);
              std::vector<Call> calls;
              const std::vector<Tensor> inputs = workload.MakeInputs(context);
              calls.emplace_back(workload, context, inputs);
-             while (calls.size() < sets) calls.emplace_back(workload, context, Duplicate(inputs, context));
+             const int64_t written = workload.written.value_or(calls[0].OutputBytes());
+             const int sets = stopwatch->Sets(calls[0].InputBytes() + written);
+             while (calls.size() < sets) calls.emplace_back(workload, context, inputs);
              const double time = stopwatch->Microseconds(sets, [&](int set) { calls[set](); });
-             const double least = floor.Microseconds(workload);
+             const double least = floor.Microseconds(workload.read, written, workload.large);
              (workload.large ? large : small).Add(time / least);
              rows.push_back({{"id", workload.id}, {"us", time}, {"floor_us", least}});
              std::string verdict;
              if (options.check) {
                const double error = calls.back().Error(workload, workspace);
-               const bool right = error < (IsHalf(workload.inputs[0].dtype) ? 5e-3 : 1e-4);
+               const bool right = error < (!inputs.empty() && IsHalf(inputs[0].dtype()) ? 5e-3 : 1e-4);
                all_right &= right;
                rows.back().update({{"error", error}, {"right", right}});
                verdict = fmt::format("  error {:.1e}{}", error, right ? "" : " WRONG");

@@ -84,9 +84,7 @@ class Race:
 
     def on_operator(self, workload: Workload) -> tuple[float, float]:
         inputs = {f"x{index}": array for index, array in enumerate(workload.inputs)}
-        outputs = (
-            ["x0"] if workload.op == "ScatterAssign" else [f"y{index}" for index in range(workload.outputs)]
-        )
+        outputs = workload.output_names
         net = self.protos.NetDef(
             op=[self.core.CreateOperator(workload.op, list(inputs), outputs, **workload.args)]
         )
@@ -140,7 +138,7 @@ def main() -> None:
             report(folder.name, best(race.on_model, folder))
     else:
         print("| Operator | small: ms | speed-up | large: ms | speed-up |\n|---|--:|--:|--:|--:|")
-        for small, large in zip(workloads(False), workloads(True)):
+        for small, large in zip(workloads(1), workloads(100)):
             if re.search(options.match, small.name):
                 report(small.name, best(race.on_operator, small), best(race.on_operator, large))
     mean = statistics.geometric_mean(speedups)

@@ -20,7 +20,8 @@ ScalarType TypeNamed(const std::string& name) {
 
 void SetValue(const nlohmann::json& value, Argument& argument) {
   if (value.is_array()) {
-    for (const auto& element : value) argument.add_ints(element);
+    for (const auto& element : value)
+      element.is_number_float() ? argument.add_floats(element) : argument.add_ints(element);
   } else if (value.is_string()) {
     argument.set_s(value.get<std::string>());
   } else if (value.is_number_float()) {
@@ -48,7 +49,7 @@ std::vector<T> DrawPool(const std::string& name, int64_t count, int64_t steps, s
 }
 
 Tensor InFloat64(const Tensor& tensor, CPUContext& cpu) {
-  if (!c10::isFloatingType(tensor.dtype())) return tensor;
+  if (!c10::isFloatingType(tensor.dtype()) || tensor.dtype() == c10::kDouble) return tensor;
   Tensor wide({ScalarType::Double, tensor.dims()});
   double* to = wide.mutable_data<double>();
   Dispatch(kFloats, tensor.dtype(), [&]<class T>() {
@@ -63,7 +64,7 @@ double RelativeError(const Tensor& got, const Tensor& expected, CPUContext& cpu)
   const int64_t count = got.count();
   std::vector<double> errors(cpu.threads());
   std::vector<double> norms(cpu.threads());
-  Dispatch(kNumbers, got.dtype(), [&]<class T>() {
+  Dispatch(kAllTypes, got.dtype(), [&]<class T>() {
     const T* ours = got.data<T>();
     const auto* theirs = expected.data<std::conditional_t<std::is_integral_v<T>, T, double>>();
     cpu.ParallelFor(cpu.threads(), count, [&](int64_t begin, int64_t end) {
@@ -84,14 +85,41 @@ double RelativeError(const Tensor& got, const Tensor& expected, CPUContext& cpu)
   return error == 0 ? 0 : std::sqrt(error / std::reduce(norms.begin(), norms.end()));
 }
 
+Tensor CopyTo(DeviceContext& context, const Tensor& tensor) {
+  Tensor copy(tensor.type(), context);
+  context.Copy(copy.mutable_raw_data(), tensor.raw_data(), tensor.type().bytes());
+  return copy;
+}
+
+// Where the outputs are not named, the arguments decide how many an operator takes.
+std::unique_ptr<OperatorBase> CreateWithOutputs(OperatorDef& def, DeviceType device) {
+  if (!def.output().empty()) return CreateOperator(def, device);
+  for (const char* name : {"a", "b", "c", "d", "e"}) def.add_output(name);
+  while (true) {
+    try {
+      return CreateOperator(def, device);
+    } catch (const Error&) {
+      def.mutable_output()->RemoveLast();
+      if (def.output().empty()) throw;
+    }
+  }
+}
+
+int64_t BytesOf(const std::vector<Tensor>& tensors) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.type().bytes();
+  return bytes;
+}
+
 }  // namespace
 
 Workload::Workload(const nlohmann::json& entry)
     : id(entry.at("id")),
-      bytes(entry.at("bytes")),
-      written(entry.at("written")),
+      read(entry.at("bytes").get<int64_t>() - entry.value<int64_t>("written", 0)),
       large(entry.at("class") == "large") {
   def.set_type(entry.at("op").get<std::string>());
+  if (entry.contains("written")) written = entry.at("written");
+  for (const auto& output : entry.value("outputs", nlohmann::json::array())) def.add_output(output);
   for (const auto& [name, value] : entry.at("args").items()) {
     Argument& argument = *def.add_arg();
     argument.set_name(name);
@@ -99,13 +127,18 @@ Workload::Workload(const nlohmann::json& entry)
   }
   for (const auto& input : entry.at("inputs")) {
     def.add_input(input.at(0).get<std::string>());
-    inputs.push_back({TypeNamed(input.at(1)), Dims(IntArrayRef(input.at(2).get<std::vector<int64_t>>()))});
+    if (input.size() == 2) {
+      files.push_back(input.at(1));
+    } else {
+      inputs.push_back({TypeNamed(input.at(1)), Dims(IntArrayRef(input.at(2).get<std::vector<int64_t>>()))});
+    }
   }
 }
 
 std::vector<Tensor> Workload::MakeInputs(DeviceContext& context) const {
   std::mt19937 random(1);
   std::vector<Tensor> tensors;
+  for (const std::string& file : files) tensors.push_back(ReadTensor(file));
   for (const TensorType& type : inputs) {
     const std::string& name = def.input(static_cast<int>(tensors.size()));
     Tensor& tensor = tensors.emplace_back(type, context);
@@ -122,37 +155,55 @@ std::vector<Tensor> Workload::MakeInputs(DeviceContext& context) const {
   return tensors;
 }
 
-Call::Call(const Workload& workload, DeviceContext& context, std::vector<Tensor> inputs)
-    : context_(&context), inputs_(std::move(inputs)) {
-  for (const Tensor& input : inputs_)
-    in_.push_back({input.type(), workload.def.input(static_cast<int>(in_.size())), input.raw_data()});
-  // The list does not name the outputs, and the arguments decide how many an operator takes.
+Call::Call(const Workload& workload, DeviceContext& context, const std::vector<Tensor>& inputs)
+    : context_(&context) {
   OperatorDef def = workload.def;
-  for (const char* name : {"a", "b", "c", "d", "e"}) def.add_output(name);
-  while (op_ == nullptr) {
-    try {
-      op_ = CreateOperator(def, context.device().type());
-    } catch (const doppio::Error&) {
-      def.mutable_output()->RemoveLast();
-      if (def.output().empty()) throw;
-    }
-  }
+  op_ = CreateWithOutputs(def, context.device().type());
+  Enforce(op_ != nullptr, "{} does not run on {}", def.type(), context.device().str());
+  for (int index = 0; index < inputs.size(); ++index)
+    in_.push_back({inputs[index].type(), workload.def.input(index), inputs[index].raw_data()});
   TensorTypes types = op_->Infer(in_);
   types.resize(std::min<size_t>(types.size(), def.output_size()));
-  for (const TensorType& type : types)
-    out_.push_back({type, outputs_.emplace_back(type, context).mutable_raw_data()});
+
+  const OperatorSchema& schema = OperatorSchema::Get(def.type());
+  for (int index = 0; index < inputs.size(); ++index) {
+    const bool on_host = schema.IsHostInput(index, Arguments(def));
+    in_[index].pointer =
+        inputs_.emplace_back(on_host ? inputs[index] : CopyTo(context, inputs[index])).raw_data();
+  }
+  rows_ = CopyTo(context, Tensor::Of<int64_t>({static_cast<int64_t>(types.size())}, Dims(types.size(), -1)));
+  for (int index = 0; index < types.size(); ++index) {
+    const bool in_place = !inputs.empty() && def.output(index) == def.input(0);
+    outputs_.push_back(in_place ? inputs_[0] : Tensor(types[index], context));
+    out_.push_back(
+        {types[index], const_cast<void*>(outputs_.back().raw_data()), rows_.mutable_data<int64_t>() + index});
+  }
   context.ReserveScratch(op_->PrepareOn(context, in_, out_));
+}
+
+int64_t Call::InputBytes() const { return BytesOf(inputs_); }
+int64_t Call::OutputBytes() const { return BytesOf(outputs_); }
+
+Tensor Call::Result(size_t index, Workspace& workspace) const {
+  const Tensor result = workspace.To(outputs_[index], kHost);
+  const int64_t rows = workspace.To(rows_, kHost).data<int64_t>()[index];
+  return rows < 0 ? result : result.View(result.type().WithRows(rows));
 }
 
 double Call::Error(const Workload& workload, Workspace& workspace) const {
   CPUContext cpu;
   std::vector<Tensor> inputs;
-  for (const Tensor& input : inputs_) inputs.push_back(InFloat64(workspace.To(input, kHost), cpu));
-  const Call exact(workload, cpu, std::move(inputs));
+  for (const Tensor& input : inputs_) {
+    const Tensor on_host = workspace.To(input, kHost);
+    inputs.push_back(workload.files.empty() ? InFloat64(on_host, cpu) : on_host);
+  }
+  const Call exact(workload, cpu, inputs);
   exact();
   double worst = 0;
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    const double error = RelativeError(workspace.To(outputs_[index], kHost), exact.outputs_[index], cpu);
+    const Tensor got = Result(index, workspace);
+    const Tensor expected = InFloat64(exact.Result(index, workspace), cpu);
+    const double error = got.dims() == expected.dims() ? RelativeError(got, expected, cpu) : NAN;
     if (std::isnan(error) || error > worst) worst = error;
   }
   return worst;

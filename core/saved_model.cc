@@ -83,9 +83,11 @@ SavedModel ReadModel(const fs::path& path, const fs::path& init) {
     return model;
   }
   model.net = ReadNet(model.net_path);
-  if (model.init_path.empty()) return model;
-  IsDatabase(model.init_path) ? static_cast<void>(model.parameters = ReadAll(model.init_path))
-                              : static_cast<void>(model.init = ReadNet(model.init_path));
+  if (IsDatabase(model.init_path)) {
+    model.parameters = ReadAll(model.init_path);
+    return model;
+  }
+  if (!model.init_path.empty()) model.init = ReadNet(model.init_path);
   return model;
 }
 

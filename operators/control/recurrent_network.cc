@@ -131,8 +131,7 @@ class RecurrentNetworkStep final : public ControlStep {
 DOPPIO_CONTROL_OPERATOR(RecurrentNetwork, RecurrentNetworkStep)
     .Doc(
         "Runs a net once for each row of the first input, which is [steps, batch, ...]. Links make some of "
-        "the net's "
-        "blobs windows that slide along inputs and states.")
+        "the net's blobs windows that slide along inputs and states.")
     .Inputs({"sequence", "[others]..."})
     .Outputs({"[results]...", "step_workspaces"})
     .NetArg("step_net", "The net.")

@@ -129,8 +129,7 @@ DOPPIO_CONTROL_OPERATOR(While, WhileStep)
 DOPPIO_CONTROL_OPERATOR(ONNXWhile, OnnxWhileStep)
     .Doc(
         "ONNX's Loop. The body's inputs are the iteration, the condition and the carried values. Its outputs "
-        "are the "
-        "condition, the carried values, and values to be joined over all iterations.")
+        "are the condition, the carried values, and values to be joined over all iterations.")
     .Inputs({"max_trip_count", "condition", "[carried]..."})
     .Outputs({"[carried]...", "[scanned]..."})
     .NetArg("body", "The net.")

@@ -109,9 +109,8 @@ template class ConvOp<BackendContext>;
 DOPPIO_OPERATOR(Conv, ConvOp<Context>)
     .Doc(
         "Convolution over one to three spatial axes. W is [filters, channels / group, kernel...] in NCHW, "
-        "and has its "
-        "channels last in NHWC. The engines are CUDNN and ONEDNN, which are the defaults where present, and "
-        "GEMM.")
+        "and has its channels last in NHWC. The engines are CUDNN and ONEDNN, which are the defaults where "
+        "present, and GEMM.")
     .With(ConvArguments::Declare)
     .PackedInput(1);
 

@@ -70,8 +70,7 @@ class ConvTransposeOp final : public ScratchOperator<Context> {
 DOPPIO_OPERATOR(ConvTranspose, ConvTransposeOp<Context>)
     .Doc(
         "The transpose of Conv, which enlarges images by the stride. W is [X's channels, Y's channels / "
-        "group, "
-        "kernel...] in NCHW, and has its second axis last in NHWC. The padding is cut off Y.")
+        "group, kernel...] in NCHW, and has its second axis last in NHWC. The padding is cut off Y.")
     .With(TransposedConvArguments::Declare);
 
 }  // namespace

@@ -102,8 +102,7 @@ class BBoxTransformOp final : public Operator<Context> {
 DOPPIO_OPERATOR(BBoxTransform, BBoxTransformOp<Context>)
     .Doc(
         "Moves each region by the deltas of each class, within its image. A region may start with its "
-        "image's "
-        "number, and a row of im_info is a height, a width and a scale.")
+        "image's number, and a row of im_info is a height, a width and a scale.")
     .Inputs({"rois", "deltas", "im_info"})
     .Outputs({"boxes", "[batch_splits]"})
     .With(BoxRegression::Declare)

@@ -204,8 +204,7 @@ class BoxWithNMSLimitOp final : public ScratchOperator<Context> {
 DOPPIO_OPERATOR(BoxWithNMSLimit, BoxWithNMSLimitOp<Context>)
     .Doc(
         "A detector's results. In each image and class but the background, boxes that overlap a better one "
-        "are "
-        "dropped, and then the image's best are kept. They come by image, then class, then score.")
+        "are dropped, and then the image's best are kept. They come by image, then class, then score.")
     .Inputs({"scores", "boxes", "[batch_splits]"})
     .Outputs({"scores", "boxes", "classes", "[batch_splits]", "[keeps]", "[keeps_size]"})
     .With(BoxFormat::Declare)

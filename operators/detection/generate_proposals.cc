@@ -135,10 +135,8 @@ class GenerateProposalsOp final : public ScratchOperator<Context> {
 DOPPIO_OPERATOR(GenerateProposals, GenerateProposalsOp<Context>)
     .Doc(
         "The regions that a region proposal net finds. The best anchors are moved by their deltas, small "
-        "boxes are "
-        "dropped, and so are those that overlap a better one. Each region starts with its image's number. "
-        "Anchors of "
-        "five values are rotated.")
+        "boxes are dropped, and so are those that overlap a better one. Each region starts with its image's "
+        "number. Anchors of five values are rotated.")
     .Inputs({"scores", "deltas", "im_info", "anchors"})
     .Outputs({"rois", "roi_scores"})
     .With(BoxRegression::Declare)

@@ -80,7 +80,8 @@ class ArgExtremumOp final : public Operator<Context> {
     if (*axis == 0) x.Refuse(fmt::format("have elements along axis {}", axis_));
     if (*axis > INT32_MAX && Lines(x, x.Axis(axis_)).inner.divisor() > 1)
       x.Refuse(fmt::format("have at most {} elements along an axis that is not its last", INT32_MAX));
-    keeps_ ? static_cast<void>(*axis = 1) : static_cast<void>(dims.erase(axis));
+    *axis = 1;
+    if (!keeps_) dims.erase(axis);
     return {{ScalarType::Long, dims}};
   }
 
@@ -253,8 +254,7 @@ DOPPIO_OPERATOR(ArgMin, ArgExtremumOp<Context, false>)
 DOPPIO_OPERATOR(TopK, TopKOp<Context>)
     .Doc(
         "The k largest values along one axis, largest first, and where they are. Equal values keep their "
-        "order, "
-        "and NaN is largest. If there are fewer than k, the rest are 0, at index -1.")
+        "order, and NaN is largest. If there are fewer than k, the rest are 0, at index -1.")
     .Inputs({"X", "[k]"})
     .Outputs({"values", "indices", "[flat_indices]"})
     .Arg("k", "How many, unless that is an input.")

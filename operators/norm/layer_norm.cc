@@ -100,8 +100,7 @@ class LayerNormGradientOp final : public Operator<Context> {
 DOPPIO_OPERATOR(LayerNorm, LayerNormOp<Context>)
     .Doc(
         "Normalises the trailing axes to mean 0 and variance 1. Gamma and beta then scale and shift each "
-        "element. "
-        "std is sqrt(variance + epsilon).")
+        "element. std is sqrt(variance + epsilon).")
     .Inputs({"X", "[gamma]", "[beta]"})
     .Outputs({"Y", "[mean]", "[std]"})
     .With(LayerNormArguments::Declare)

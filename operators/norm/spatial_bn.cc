@@ -237,9 +237,8 @@ class SpatialBNGradientOp final : public Operator<Context> {
 DOPPIO_OPERATOR(SpatialBN, SpatialBNOp<Context>)
     .Doc(
         "Batch normalisation: normalises each channel, then scales and shifts it. In training it uses the "
-        "batch's "
-        "statistics, saves them, and updates the running ones, which start from zero if they have the wrong "
-        "size.")
+        "batch's statistics, saves them, and updates the running ones, which start from zero if they have "
+        "the wrong size.")
     .Inputs({"X", "scale", "bias", "mean", "variance", "[sum]", "[sum_of_squares]"})
     .Outputs({"Y", "[mean]", "[variance]", "[saved_mean]", "[saved_inv_std]"})
     .With(BatchNormArguments::Declare)

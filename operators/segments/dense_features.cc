@@ -168,8 +168,7 @@ DOPPIO_OPERATOR(BatchOneHot, BatchOneHotOp<Context>)
 DOPPIO_OPERATOR(SparseToDenseMask, SparseToDenseMaskOp<Context>)
     .Doc(
         "Gives each id in the mask its value, or else the default. Other ids are skipped, and of equal ones "
-        "the "
-        "last wins. With lengths, each segment makes a row.")
+        "the last wins. With lengths, each segment makes a row.")
     .Inputs({"ids", "values", "default", "[lengths]"})
     .Outputs({"dense", "[presence_mask]"})
     .Arg("mask", "The id of each column.")

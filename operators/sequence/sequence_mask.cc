@@ -119,8 +119,7 @@ DOPPIO_OPERATOR(SequenceMask, SequenceMaskOp<Context>)
     .Outputs({"Y"})
     .Arg("mode",
          "Which part. sequence: from the row's length on. window: further than the radius from the row's "
-         "centre. "
-         "upper, lower: that triangle. upperdiag, lowerdiag: with the diagonal.")
+         "centre. upper, lower: that triangle. upperdiag, lowerdiag: with the diagonal.")
     .Arg("axis", "The axes from this one on make the columns. Default 1.")
     .Arg("batch", "If given, the axes up to and including this one count separate matrices.")
     .Arg("repeat_from_axis", "If given, the axes from this one on share their mask.")

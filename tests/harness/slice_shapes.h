@@ -38,6 +38,8 @@ inline const std::vector<ReductionShape> kReductionShapes = {
     {{2, 999, 32, 8}, {1, 3}},                   // groups of channels
     {{7, 11, 5, 13, 3, 17, 2}, {0, 2, 4, 6}},    // generic
     {{9, 2, 31, 3, 16, 5, 2, 3}, {0, 2, 4, 6}},  // generic, with the last axis kept
+    {{20, 2, 3, 2, 4102}, {0, 3}},     // a short axis inside a long one, between which the alignment changes
+    {{11, 3, 2, 3000, 2}, {0, 2, 4}},  // the same, with runs of a reduced axis
 };
 
 // [N, C, H, W] and a number of groups. The tests run each in both orders.
@@ -55,6 +57,6 @@ inline const std::vector<ImageShape> kImageShapes = {
 // [rows, columns]
 inline const std::vector<Dims> kRowShapes = {{7, 2},     {1001, 5},  {4500, 96}, {130, 768},
                                              {41, 1031}, {300, 75},  {40, 4096}, {9, 20000},
-                                             {8, 20000}, {3, 70001}, {2, 400000}};
+                                             {8, 20000}, {45, 9001}, {3, 70001}, {2, 400000}};
 
 }  // namespace doppio::testing

@@ -38,7 +38,9 @@ std::set<std::string> PathsOf(const GpuSlicePlan& plan) {
             : rows.runs_are_cells ? "rows of cells"
             : rows.gap > 0        ? "rows of runs"
                                   : "rows",
-            rows.teams > 1 ? "several teams" : "one team"};
+            rows.teams > 1     ? "several teams"
+            : rows.cluster > 1 ? "clustered team"
+                               : "one team"};
   }
   constexpr std::array kSharing = {"alone", "cluster", "partials"};
   constexpr std::array kAccess = {"elements", "along", "across"};
@@ -99,8 +101,8 @@ TEST(GpuSlicePlan, TestShapesReachEveryPath) {
   ExpectReached(PathsOf(rows, kSoftmax),
                 {"rows", "ragged rows", "along", "elements", "alone", "cluster", "partials"});
   ExpectReached(PathsOf(rows, kRowGradient),
-                {"rows", "ragged rows", "one team", "several teams", "along", "elements", "alone",
-                 "alone streaming", "partials", "partials streaming"});
+                {"rows", "ragged rows", "one team", "several teams", "clustered team", "along", "elements",
+                 "alone", "alone streaming", "partials", "partials streaming"});
 }
 
 TEST(GpuSlicePlan, FitsTheHardwareForAnyLayout) {
@@ -174,7 +176,7 @@ TEST(Tiling, PiecesCoverEveryElementOnce) {
   SeedRandom(2);
   for (int draw = 0; draw < 500; ++draw) {
     const SliceLayout layout = RandomLayout(20000);
-    const TileLimits limits = {RandomInt(64, 3000), RandomInt(0, 8), RandomInt(1, 64), 8};
+    const TileLimits limits = {RandomInt(64, 3000), RandomInt(0, 8), RandomInt(1, 64), 8, RandomInt(0, 64)};
     const Tiling tiling(layout, limits);
     std::vector<int> visits(layout.elements());
     for (int index = 0; index < tiling.tiles() * tiling.chunks(); ++index) {
@@ -186,6 +188,12 @@ TEST(Tiling, PiecesCoverEveryElementOnce) {
     }
     ASSERT_EQ(std::count(visits.begin(), visits.end(), 1), layout.elements()) << "draw " << draw;
   }
+}
+
+TEST(Tiling, SplitsALongerAxisWhereTheNextIsShort) {
+  const SliceLayout layout = SliceLayout::OfReduction({50, 3, 2, 9000}, {1, 3, 1, 9000});
+  EXPECT_EQ(Tiling(layout, {10000, 3, 32, 32, 0}).Largest().depth, 2);
+  EXPECT_EQ(Tiling(layout, {10000, 3, 32, 32, 48}).Largest().depth, 50);
 }
 
 TEST(BroadcastLayout, PartsCoverTheOutputInOrder) {

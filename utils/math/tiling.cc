@@ -15,14 +15,30 @@ int Extent(int64_t size, int64_t most, int64_t stride, int64_t alignment) {
   return static_cast<int>(RoundUp(EvenPiece(size, most / step * step), step));
 }
 
+int LongestReducedAxis(const SliceLayout& layout, int first) {
+  int longest = first;
+  for (int axis = first; axis < layout.axes.size(); axis += 2) {
+    if (layout.axes[axis].size > layout.axes[longest].size) longest = axis;
+  }
+  return longest;
+}
+
 }  // namespace
 
 Tiling::Tiling(const SliceLayout& layout, const TileLimits& limits) {
   ChooseBox(layout, limits);
+  for (int cut = whole_axes_; cut >= 0 && layout.channels == 1; --cut) {
+    if (CellElements() >= std::min(limits.min_cell, layout.slice_size)) break;
+    if (cut + 1 >= layout.axes.size() || layout.axes[cut].role != Role::kKept) continue;
+    if (layout.axes[cut + 1].stride < limits.min_run) break;
+    Tiling deeper;
+    deeper.ChooseBox(layout, limits, cut);
+    if (deeper.CellElements() > CellElements()) *this = deeper;
+  }
   NumberPieces(layout);
 }
 
-void Tiling::ChooseBox(const SliceLayout& layout, const TileLimits& limits) {
+void Tiling::ChooseBox(const SliceLayout& layout, const TileLimits& limits, int last_cut) {
   const auto& axes = layout.axes;
   const int rank = static_cast<int>(axes.size());
   const auto take_whole = [&](const SliceLayout::Axis& axis) {
@@ -36,13 +52,14 @@ void Tiling::ChooseBox(const SliceLayout& layout, const TileLimits& limits) {
   // Go outwards, a reduced axis and the kept one inside it at a time, for as long as both fit.
   while (whole_axes_ < rank) {
     const int cut = axes[whole_axes_].role == Role::kKept ? whole_axes_ : -1;
-    const int split = whole_axes_ + (cut >= 0 ? 1 : 0);
+    const int next = whole_axes_ + (cut >= 0 ? 1 : 0);
+    const int split = cut == last_cut ? LongestReducedAxis(layout, next) : next;
     const int64_t width = cut >= 0 ? axes[cut].size : 1;
     const int64_t depth = split < rank ? axes[split].size : 1;
     const bool splits_channels = split < rank && axes[split].role == Role::kChannel;
     const int64_t cells_cost = limits.cell_cost * inner_slices_ * inner_channels_;
     const int64_t column_cost = inner_elements_ * depth + cells_cost * (splits_channels ? depth : 1);
-    if (width * column_cost <= limits.capacity) {
+    if (cut != last_cut && width * column_cost <= limits.capacity) {
       if (cut >= 0) take_whole(axes[cut]);
       if (split < rank) take_whole(axes[split]);
       continue;
@@ -64,7 +81,7 @@ void Tiling::ChooseBox(const SliceLayout& layout, const TileLimits& limits) {
       const int64_t run = int64_t{inner_elements_} * cut_.extent;
       const int64_t most = splits_channels ? limits.capacity / (run + cells_cost)
                                            : (limits.capacity - cells_cost * cut_.extent) / run;
-      strided_ = cut_.extent < cut_.size;
+      strided_ = cut_.extent < cut_.size || split != next;
       split_ = {split, Extent(depth, most, run, strided_ ? 1 : limits.alignment), depth};
       splits_channels_ = splits_channels;
       pitch_ = strided_ ? axes[split].stride : 0;

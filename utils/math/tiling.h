@@ -2,7 +2,8 @@
 //
 // A *tile* is a run of neighbouring slices, and a *chunk* one share of each of them. A *piece* is one chunk
 // of one tile: a box that holds the inner axes whole, part of one kept axis (the *cut*) and part of one
-// reduced axis (the *split*). In memory it is `rows` contiguous runs, `pitch` apart.
+// reduced axis (the *split*), which is usually the next. In memory it is `rows` contiguous runs, `pitch`
+// apart.
 //
 //   row-wise     [K, S]     several whole rows, or part of one long row
 //   column-wise  [R, K]     a strip of columns, some rows deep
@@ -23,6 +24,7 @@ struct TileLimits {
   int64_t cell_cost;  // what each cell of a piece takes from the capacity
   int64_t min_run;    // a strip is at least this wide, unless the tensor is narrower
   int64_t alignment;  // strips start on multiples of this where that comes cheaply
+  int64_t min_cell;   // with fewer elements to a cell, a longer axis is split even if it lies further out
 };
 
 struct Piece {
@@ -57,6 +59,8 @@ class Tiling {
   DOPPIO_INLINE int tiles() const { return tiles_.count(); }
   DOPPIO_INLINE int chunks() const { return chunks_.count(); }
   DOPPIO_INLINE int64_t pitch() const { return pitch_; }
+  // Runs start at multiples of this, apart from their place on the cut axis. 0 if pieces are single runs.
+  int64_t grain() const { return strided_ ? inner_elements_ * cut_.size : 0; }
   int64_t layers() const { return layers_; }
 
   // The axes of a piece, innermost first, once it is in a buffer with rows `pitch` apart.
@@ -96,7 +100,10 @@ class Tiling {
     }
   };
 
-  void ChooseBox(const SliceLayout& layout, const TileLimits& limits);
+  // The axes inside `last_cut` may be taken whole. If it is reached, the longest reduced one outside is
+  // split.
+  void ChooseBox(const SliceLayout& layout, const TileLimits& limits, int last_cut = kMaxRank);
+  int64_t CellElements() const { return int64_t{inner_elements_} / inner_slices_ * split_.extent; }
   void NumberPieces(const SliceLayout& layout);
 
   int whole_axes_ = 0;

@@ -7,12 +7,49 @@
 
 #include "doppio/utils/math/cuda/block_merge.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
-#include "doppio/utils/math/slice_program.h"
+#include "doppio/utils/math/cuda/row_plan.h"
 
 namespace doppio::math {
 
-// Each block of a cluster sends its totals to the inboxes of those that need them. Unlike the cluster's own
-// barrier, that involves no fence, which would wait for global memory.
+// Counts the bytes that a cluster's blocks send to one block's shared memory. Unlike the cluster's own
+// barrier, it involves no fence, which would wait for global memory.
+class Mailbox {
+ public:
+  __device__ explicit Mailbox(uint64_t* barriers) : barrier_(barriers) {}
+
+#if __CUDA_ARCH__ >= 900
+  // The whole block opens `count` neighbouring ones, and later awaits those of the other blocks.
+  __device__ void Open(int count) const {
+    if (threadIdx.x < count) {
+      cuda::ptx::mbarrier_init(barrier_ + threadIdx.x, 1);
+      cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+    }
+    __cluster_barrier_arrive_relaxed();
+  }
+  __device__ static void AwaitAllOpen() { __cluster_barrier_wait(); }
+
+  template <class Value>
+  __device__ void Send(const Value& value, int block, Value* slot) const {
+    auto* to = static_cast<uint32_t*>(__cluster_map_shared_rank(slot, block));
+    auto* its_barrier = static_cast<uint64_t*>(__cluster_map_shared_rank(barrier_, block));
+    const auto words = std::bit_cast<std::array<uint32_t, sizeof(Value) / sizeof(uint32_t)>>(value);
+#pragma unroll
+    for (const uint32_t word : words) cuda::ptx::st_async(to++, word, its_barrier);
+  }
+
+  // The whole block must call. Deliveries count from 0.
+  __device__ void Await(int bytes, int delivery) const {
+    using namespace cuda::ptx;
+    if (threadIdx.x == 0) mbarrier_arrive_expect_tx(sem_release, scope_cta, space_shared, barrier_, bytes);
+    while (!mbarrier_try_wait_parity(sem_acquire, scope_cluster, barrier_, delivery & 1)) continue;
+  }
+#endif
+
+ private:
+  uint64_t* barrier_;
+};
+
+// Each block of a cluster sends its totals to the inboxes of those that need them.
 template <class Program>
 class ClusterInbox {
   using State = typename Program::State;
@@ -24,11 +61,7 @@ class ClusterInbox {
   // Before the kernel first waits for anything.
   __device__ void Open() const {
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) {
-      cuda::ptx::mbarrier_init(barrier_, 1);
-      cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
-    }
-    __cluster_barrier_arrive_relaxed();
+    Mailbox(barrier_).Open(1);
 #endif
   }
 
@@ -38,27 +71,16 @@ class ClusterInbox {
 #if __CUDA_ARCH__ >= 900
     const int parts = blocks.divisor();
     auto* inbox = reinterpret_cast<State*>(barrier_ + 1);
-    __cluster_barrier_wait();  // every inbox is open
+    Mailbox::AwaitAllOpen();
 #pragma unroll 1
     for (int index = threadIdx.x; index < (kAllNeedResults ? parts : 1) * slices; index += blockDim.x) {
       const int slice = kAllNeedResults ? blocks.Divide(index) : index;
       const int block = kAllNeedResults ? index - slice * parts : 0;
-      auto* to = static_cast<uint32_t*>(__cluster_map_shared_rank(inbox + slice * parts + part, block));
-      auto* its_barrier = static_cast<uint64_t*>(__cluster_map_shared_rank(barrier_, block));
-      const auto words =
-          std::bit_cast<std::array<uint32_t, sizeof(State) / sizeof(uint32_t)>>(State(totals[slice]));
-#pragma unroll
-      for (const uint32_t word : words) cuda::ptx::st_async(to++, word, its_barrier);
+      Mailbox(barrier_).Send(State(totals[slice]), block, inbox + slice * parts + part);
     }
     if (!kAllNeedResults && part != 0) return;
     __syncthreads();
-    if (threadIdx.x == 0) {
-      cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
-                                           cuda::ptx::space_shared, barrier_, parts * slices * sizeof(State));
-    }
-    while (
-        !cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire, cuda::ptx::scope_cluster, barrier_, 0)) {
-    }
+    Mailbox(barrier_).Await(parts * slices * sizeof(State), 0);
     MergeParts<Program>(
         parts, slices, [&](int from, int slice) { return inbox[slice * parts + from]; },
         [&](int slice, const State& state) { totals[slice] = state; });
@@ -67,6 +89,46 @@ class ClusterInbox {
 
  private:
   uint64_t* barrier_;
+};
+
+// Merges one State of each block of a cluster, round after round. Two mailboxes take turns: a block can be a
+// round ahead of another, but not two.
+template <class Program>
+class ClusterRounds {
+  using State = typename Program::State;
+
+ public:
+  __device__ static void Open() {
+#if __CUDA_ARCH__ >= 900
+    Mailbox(shared().barriers).Open(2);
+    Mailbox::AwaitAllOpen();
+#endif
+  }
+
+  // The whole block must call, with one State, and must meet at a barrier between rounds.
+  __device__ static State Merge(State state, int round, int part, int parts) {
+#if __CUDA_ARCH__ >= 900
+    const Mailbox mailbox(shared().barriers + (round & 1));
+    State* inbox = shared().inboxes[round & 1];
+    if (threadIdx.x < parts) mailbox.Send(state, threadIdx.x, inbox + part);
+    mailbox.Await(parts * sizeof(State), round >> 1);
+    const int lane = threadIdx.x % kWarp;
+    state = MergeSomeLanes<Program>(lane < parts ? inbox[lane] : Program::Empty(), kMostRowCluster - 1);
+    state = cub::ShuffleIndex<kWarp>(state, 0, ~0U);
+#endif
+    return state;
+  }
+
+ private:
+  struct Shared {
+    uint64_t barriers[2];
+    State inboxes[2][kMostRowCluster];
+  };
+
+  __device__ static Shared& shared() {
+    __shared__ Shared storage;
+    return storage;
+  }
 };
 
 inline constexpr int kMergingThreads = 512;

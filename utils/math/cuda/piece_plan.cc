@@ -46,7 +46,8 @@ class PiecePlanner {
     plan.tiling = Tiling(layout_, {.capacity = capacity,
                                    .cell_cost = CeilDiv(cell_bytes, element_bytes_),
                                    .min_run = shape_.run_bytes / size,
-                                   .alignment = std::min<int64_t>(shape_.run_bytes, kLine) / size});
+                                   .alignment = std::min<int64_t>(shape_.run_bytes, kLine) / size,
+                                   .min_cell = tuning::kLeastCellElements});
     const Piece piece = plan.tiling.Largest();
     plan.max_slices = piece.slices;
     plan.max_cells = piece.cells();
@@ -65,10 +66,10 @@ class PiecePlanner {
     // Runs must agree with the tensor within a sector, and are faster if they do within a line, which pads
     // them more.
     const int64_t run_bytes = piece.run * SizeOf(program_.dtype);
-    const int64_t pitch_bytes = plan.tiling.pitch() * SizeOf(program_.dtype);
-    const bool in_lines = piece.rows == 1 || run_bytes >= 8 * kLine || (run_bytes | pitch_bytes) % kLine == 0;
+    const int64_t grain_bytes = plan.tiling.grain() * SizeOf(program_.dtype);
+    const bool in_lines = piece.rows == 1 || run_bytes >= 8 * kLine || (run_bytes | grain_bytes) % kLine == 0;
     const int unit = (in_lines ? kLine : kSector) / kGranule * step_;
-    const bool aligned = (plan.tiling.pitch() | piece.run) % step_ == 0;
+    const bool aligned = (plan.tiling.grain() | piece.run) % step_ == 0;
     const int granules = CeilDiv(piece.run + (aligned ? 0 : step_ - 1), step_);
     Staging& staging = plan.staging;
     staging.skew_mask = unit - 1;

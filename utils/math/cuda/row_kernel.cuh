@@ -5,6 +5,7 @@
 
 #include "doppio/utils/math/cuda/block_merge.cuh"
 #include "doppio/utils/math/cuda/column_parameters.cuh"
+#include "doppio/utils/math/cuda/exchange.cuh"
 #include "doppio/utils/math/cuda/launch.cuh"
 #include "doppio/utils/math/cuda/row_plan.h"
 #include "doppio/utils/math/prefetch.h"
@@ -52,12 +53,13 @@ class RowTeam {
         program_(program),
         streams_(streams),
         team_(threadIdx.x >> plan.lane_bits),
-        lane_(threadIdx.x & ((1 << plan.lane_bits) - 1)),
-        first_row_(int64_t{blockIdx.x} * plan.teams + team_),
+        lane_(Part() * blockDim.x + LaneInBlock()),
+        first_row_(int64_t{Cluster()} * plan.teams + team_),
         head_(kRagged ? -(static_cast<unsigned>(first_row_) * plan.columns) % kStep : 0),
         body_((plan.columns - head_) / kStep * kStep) {}
 
   __device__ void Run() {
+    if (InCluster()) ClusterRounds<Program>::Open();
     if (plan_.is_small) PrefetchEverything();
     AwaitPreviousKernel();
     if constexpr (Program::kColumnSums == 0) {
@@ -68,6 +70,12 @@ class RowTeam {
   }
 
  private:
+  // Only a team with column sums may be a cluster. Otherwise each block counts as one.
+  __device__ bool InCluster() const { return Program::kColumnSums > 0 && plan_.cluster > 1; }
+  __device__ unsigned Cluster() const { return InCluster() ? blockIdx.x / plan_.cluster : blockIdx.x; }
+  __device__ unsigned Part() const { return InCluster() ? blockIdx.x % plan_.cluster : 0; }
+  __device__ unsigned LaneInBlock() const { return threadIdx.x & ((1 << plan_.lane_bits) - 1); }
+
   __device__ void TakeRow() {
     const int64_t row = first_row_;
     const Held held = Load(row);
@@ -89,7 +97,7 @@ class RowTeam {
 
   // What the rows need beside their elements is loaded ahead.
   __device__ void TakeRows() {
-    const int64_t stride = int64_t{gridDim.x} * plan_.teams;
+    const int64_t stride = int64_t{gridDim.x / plan_.cluster} * plan_.teams;
     Held next = Load(first_row_);
     PerAccess<Values> parameters;
     WithColumnParameters<T>(program_, [&](const auto& stored) {
@@ -102,7 +110,7 @@ class RowTeam {
     };
     Cell* of_rounds = reinterpret_cast<Cell*>(DynamicShared()) + team_ * plan_.rounds;
 #pragma unroll 1
-    for (int round = lane_; round < plan_.rounds; round += plan_.lanes) {
+    for (int round = LaneInBlock(); round < plan_.rounds; round += plan_.lanes / plan_.cluster) {
       of_rounds[round] = program_.Load(Existing(first_row_ + round * stride), 0);
     }
     __syncthreads();
@@ -114,9 +122,10 @@ class RowTeam {
       // Half types leave the registers to load the next row this early, and too little in flight without
       // that.
       if (kIsHalf<T> && row + stride < plan_.rows) next = Load(row + stride);
-      if (kIsHalf<T> && plan_.rows_ahead > 0) PrefetchRow(row + plan_.rows_ahead);
+      if (plan_.rows_ahead > 0) PrefetchRow(row + plan_.rows_ahead);
       const Cells cells = Everywhere(of_rounds[round]);
-      const State state = MergeTeam(Reduce(held, cells, add_parameters), round);
+      State state = MergeTeam(Reduce(held, cells, add_parameters), round);
+      if (InCluster()) state = ClusterRounds<Program>::Merge(state, round, Part(), plan_.cluster);
       if (row < plan_.rows) Apply(held, row, cells, state, add_parameters);
       if (!kIsHalf<T> && row + stride < plan_.rows) next = Load(row + stride);
     }
@@ -305,7 +314,7 @@ class RowTeam {
     if (teams > 1) __syncthreads();  // the cells were there
 #pragma unroll
     for (int which = 0; which < kSums; ++which) {
-      Acc* to = streams_.column_sums[which] + int64_t{blockIdx.x} * plan_.columns;
+      Acc* to = streams_.column_sums[which] + int64_t{Cluster()} * plan_.columns;
       Acc* own = teams == 1 ? to : of_teams + (which * teams + team_) * plan_.columns;
       ForEachAccess([&]<int kCount>(auto access, unsigned column, bool exists) {
         if (!exists) return;

@@ -30,10 +30,17 @@ void PlaceRuns(const SliceLayout& layout, RowPlan& plan) {
   }
 }
 
+// A cluster stays within one group of multiprocessors, so what a group has left over is idle.
+int64_t ResidentClusters(const GpuTraits& gpu, int cluster, int blocks_per_multiprocessor) {
+  const int group = std::min(gpu.multiprocessors, tuning::kGroupMultiprocessors);
+  return std::max(gpu.multiprocessors / group * (group * blocks_per_multiprocessor / cluster), 1);
+}
+
 // With column sums a block takes many rows, so that it has few sums to hand on.
 void ShareRows(const GpuTraits& gpu, const ProgramTraits& program, RowPlan& plan) {
-  const int threads = plan.teams * plan.lanes;
-  const int64_t resident = int64_t{gpu.multiprocessors} * (RowThreadsPerMultiprocessor(program) / threads);
+  const int sharing = RowThreadsPerMultiprocessor(program) / plan.threads();
+  const int64_t resident = plan.cluster == 1 ? int64_t{gpu.multiprocessors} * sharing
+                                             : ResidentClusters(gpu, plan.cluster, sharing);
   const int64_t waves = CeilDiv(plan.rows, resident * tuning::kMostRowsPerBlock);
   plan.rounds = static_cast<int>(CeilDiv(plan.blocks, waves * resident));
   plan.blocks = CeilDiv(plan.blocks, plan.rounds);
@@ -43,10 +50,12 @@ void ShareRows(const GpuTraits& gpu, const ProgramTraits& program, RowPlan& plan
     plan.blocks = std::max(plan.blocks / unit, int64_t{1}) * unit;
     plan.rounds = static_cast<int>(CeilDiv(plan.rows, plan.blocks * plan.teams));
   }
-  if (IsHalf(program.dtype)) plan.rows_ahead = tuning::kRoundsAhead * plan.blocks * plan.teams;
+  const int rounds_ahead = IsHalf(program.dtype) ? tuning::kRoundsAhead : plan.cluster > 1 ? 1 : 0;
+  plan.rows_ahead = rounds_ahead * plan.blocks * plan.teams;
   const int64_t cell_words = int64_t{plan.rounds} * plan.teams * program.cell_words;
   const int64_t sum_words = plan.teams > 1 ? int64_t{program.column_sums} * plan.teams * plan.columns : 0;
   plan.shared_bytes = static_cast<int>(std::max(cell_words, sum_words) * sizeof(float));
+  plan.blocks *= plan.cluster;
 }
 
 }  // namespace
@@ -66,7 +75,10 @@ std::optional<RowPlan> PlanRows(const GpuTraits& gpu, const SliceLayout& layout,
   // Two lanes fill a sector. A ragged row needs one for each element outside its granules.
   const int64_t least_lanes = is_ragged ? 2 * kGranule / SizeOf(program.dtype) : 2;
   if (is_ragged && layout.slices < least_lanes) return std::nullopt;  // every alignment must occur
-  if (granules < least_lanes * (is_ragged ? 3 : 1) || granules > per_lane * kMostRowThreads ||
+  // Other programs hold long rows in shared memory, which has no room for column sums.
+  const int most_cluster = program.column_sums > 0 ? std::min(gpu.cluster_blocks, kMostRowCluster) : 1;
+  const int most_lanes = std::max(kMostRowThreads, most_cluster * tuning::kClusteredRowThreads);
+  if (granules < least_lanes * (is_ragged ? 3 : 1) || granules > per_lane * most_lanes ||
       (is_ragged && !program.takes_rows))
     return std::nullopt;
   if (program.writes == Writes::kNothing && !is_small &&
@@ -84,8 +96,12 @@ std::optional<RowPlan> PlanRows(const GpuTraits& gpu, const SliceLayout& layout,
       .is_ragged = is_ragged,
       .is_small = is_small,
       .lanes = static_cast<int>(wanted > whole_block ? RoundUp(wanted, kWarp) : std::bit_ceil(wanted))};
+  if (plan.lanes > kMostRowThreads) {
+    plan.cluster = CeilDiv(plan.lanes, tuning::kClusteredRowThreads);
+    plan.lanes = RoundUp(plan.lanes, plan.cluster * kWarp);
+  }
   PlaceRuns(layout, plan);
-  plan.lane_bits = std::bit_width<unsigned>(plan.lanes - 1);
+  plan.lane_bits = std::bit_width<unsigned>(plan.lanes / plan.cluster - 1);
   const int threads = !is_small && (plan.lanes <= 4 || program.column_sums > 0) ? kThreads : kThreads / 2;
   plan.teams = wanted > whole_block ? 1 : std::max(threads / plan.lanes, 1);
   plan.blocks = CeilDiv(plan.rows, plan.teams);

@@ -15,6 +15,7 @@ constexpr bool HasFastKernels(ScalarType type) { return type == ScalarType::Floa
 
 // The row kernel's register budget.
 inline constexpr int kMostRowThreads = 512;
+inline constexpr int kMostRowCluster = 16;
 constexpr int GranulesPerLane(const ProgramTraits& program) {
   return program.column_sums > 0 && IsHalf(program.dtype) ? 2 : 4;
 }
@@ -33,13 +34,16 @@ struct RowPlan {
   bool runs_are_cells = false;
   Indexer<int64_t, int64_t, 1, 2> starts;
 
-  int lanes = 0;      // of a team, which takes one row at a time: a power of two, or the whole block
-  int lane_bits = 0;  // rounded up
-  int teams = 0;
+  int lanes = 0;           // of a team, which takes one row at a time: a power of two, a block or a cluster
+  int lane_bits = 0;       // of those in one block, rounded up
+  int teams = 0;           // in a block
+  int cluster = 1;         // blocks that form one team
   int rounds = 1;          // the rows that a team takes
   int64_t rows_ahead = 0;  // a team prefetches the row that is this far on, if any
   int64_t blocks = 0;
   int shared_bytes = 0;
+
+  int threads() const { return teams * lanes / cluster; }
 };
 
 std::optional<RowPlan> PlanRows(const GpuTraits& gpu, const SliceLayout& layout, const ProgramTraits& program,

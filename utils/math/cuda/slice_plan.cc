@@ -26,7 +26,7 @@ class Planner {
 
   GpuSlicePlan Plan() const {
     if (const auto rows = PlanRows(gpu_, layout_, program_, is_small_))
-      return {.rows = rows, .column_sum_rows = rows->blocks};
+      return {.rows = rows, .column_sum_rows = rows->blocks / rows->cluster};
     std::optional<StagedPlan> first = is_small_ ? PlanSmall() : std::nullopt;
     if (!first) first = holds_ ? PlanHeld() : PlanWhole();
     if (!first) first = PlanStreamed();
@@ -80,7 +80,7 @@ class Planner {
   StagedPlan FitStrips() const {
     if (holds_) return Fit(tuning::kMedium);
     const StagedPlan narrow = Fit(tuning::kNarrow);
-    const bool aligned = narrow.tiling.pitch() * SizeOf(program_.dtype) % kLine == 0;
+    const bool aligned = narrow.tiling.grain() * SizeOf(program_.dtype) % kLine == 0;
     return aligned && program_.writes == Writes::kNothing ? narrow : Fit(tuning::kWide);
   }
 

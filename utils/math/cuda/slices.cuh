@@ -18,7 +18,8 @@ void RunRows(CUDAContext& context, const RowPlan& plan, const Program& program,
   if constexpr (TraitsOf<Program, T>().takes_rows) {
     if (plan.is_ragged) kernel = RowKernel<Program, T, true>;
   }
-  Launch(context, kernel, {plan.blocks, plan.shared_bytes, plan.teams * plan.lanes}, plan, program, streams);
+  Launch(context, kernel, {plan.blocks, plan.shared_bytes, plan.threads(), plan.cluster}, plan, program,
+         streams);
 }
 
 template <class T, class Program>

@@ -31,6 +31,7 @@ inline constexpr std::array<Occupancy, 5> kHoldInCluster = {
 
 // Within a block.
 inline constexpr int kMostAccessesOfOneWarp = 256;  // sharing so short a cell would cost more than it saves
+inline constexpr int kLeastCellElements = 48;       // in a piece: with fewer, merging is most of the work
 inline constexpr int kItemCost = 6;                 // in accesses to single elements
 
 // For sharing long slices. Costs count in the time that a chunk takes on a full GPU.
@@ -45,8 +46,10 @@ inline constexpr int kEarlyBytes = 4 << 20;  // what a kernel prefetches while t
 // that fill a warp or two.
 inline constexpr int kLeastGranulesToReduceInRows = 96;
 inline constexpr int kMostGranulesToReduceInRows = 256;
-inline constexpr int kMostRowsPerBlock = 2048;  // with column sums
-inline constexpr int kRoundsAhead = 2;          // that a team with column sums prefetches
+inline constexpr int kMostRowsPerBlock = 2048;    // with column sums
+inline constexpr int kClusteredRowThreads = 256;  // in each block, where a row takes several
+inline constexpr int kGroupMultiprocessors = 16;  // that share their clusters
+inline constexpr int kRoundsAhead = 2;            // that a team with column sums prefetches
 
 inline constexpr int64_t kLeastTransposeBytes = 4 << 10;  // in a block's box
 inline constexpr int64_t kMostTransposeBytes = 16 << 10;
