@@ -220,7 +220,7 @@ def main() -> int:
     report(rows, None if options.draw is None else 15)
     if options.chart:
         draw_chart(rows, options.chart)
-    wrong = [describe(row) for row in rows if not row["right"]]
+    wrong = [describe(row) for row in rows if not row.get("right", True)]
     print(f"\nWrong results: {'; '.join(wrong) or 'none'}")
     return 1 if wrong else 0
 

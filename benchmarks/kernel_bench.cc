@@ -107,9 +107,9 @@ bool TimeList(const Options& options) {
              (workload.large ? large : small).Add(time / least);
              rows.push_back({{"id", workload.id}, {"us", time}, {"floor_us", least}});
              std::string verdict;
-             if (options.check) {
+             if (options.check && !inputs.empty()) {  // a fill may be random
                const double error = calls.back().Error(workload, workspace);
-               const bool right = error < (!inputs.empty() && IsHalf(inputs[0].dtype()) ? 5e-3 : 1e-4);
+               const bool right = error < (IsHalf(inputs[0].dtype()) ? 5e-3 : 1e-4);
                all_right &= right;
                rows.back().update({{"error", error}, {"right", right}});
                verdict = fmt::format("  error {:.1e}{}", error, right ? "" : " WRONG");

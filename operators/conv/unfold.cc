@@ -53,13 +53,18 @@ struct FoldRow {
   // Calls body(k, output) for the places in the kernel along one axis that lie on `place` in some window.
   template <class Body>
   DOPPIO_INLINE void ForEachTap(int axis, int64_t place, bool checks, const Body& body) const {
-    const int64_t margin =
-        window.kernel[axis] * window.dilation[axis] - std::min<int64_t>(window.pad_before[axis], 0);
-    for (int64_t k = 0; k < window.kernel[axis]; ++k) {
-      const int64_t distance = place + window.pad_before[axis] - k * window.dilation[axis];
-      const auto [raised, rest] = strides[axis].DivMod(distance + margin * window.stride[axis]);
-      const int64_t output = raised - margin;
-      if (rest == 0 && (!checks || (output >= 0 && output < window.output[axis]))) body(k, output);
+    const int64_t stride = window.stride[axis], dilation = window.dilation[axis];
+    const int64_t margin = window.kernel[axis] * dilation - std::min<int64_t>(window.pad_before[axis], 0);
+    const auto divide = [&](int64_t k) {
+      return strides[axis].DivMod(place + window.pad_before[axis] - k * dilation + margin * stride);
+    };
+    // Without dilation, every stride-th place from the first does.
+    auto at = divide(0);
+    const bool in_steps = dilation == 1;
+    for (int64_t k = in_steps ? at.remainder : 0; k < window.kernel[axis]; k += in_steps ? stride : 1) {
+      if (!in_steps && (at = divide(k)).remainder != 0) continue;
+      const int64_t output = at.quotient-- - margin;
+      if (!checks || (output >= 0 && output < window.output[axis])) body(k, output);
     }
   }
 

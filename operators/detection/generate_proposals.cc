@@ -43,7 +43,7 @@ struct SuppressInImage {
   int64_t* winners;
 
   DOPPIO_INLINE void operator()(int64_t image, math::Team team) const {
-    winners[image] = suppression.Run(team, candidates, image * best, best);
+    winners[image] = suppression.RunSorted(team, candidates, image * best, best);
   }
 };
 
@@ -60,7 +60,7 @@ struct WriteProposals {
       const int64_t winner = image * best + row - first;
       float* region = regions + row * (1 + format.size());
       region[0] = static_cast<float>(image);
-      format.Store(candidates.BoxAt(format, image * best + candidates.kept[winner]), region + 1);
+      format.Store(candidates.BoxAt(format, winner), region + 1);
       scores[row] = candidates.kept_scores[winner];
     });
   }
@@ -109,8 +109,7 @@ class GenerateProposalsOp final : public ScratchOperator<Context> {
                   Propose{regression, stride_, least_size_, Divisor(best), Divisor(scores.count(2, 4)),
                           Divisor(scores.dims[3]), anchors, ranking.order(), scores.data<float>(),
                           in[1].data<float>(), in[2].data<float>(), in[3].data<float>(), candidates});
-    const Suppression suppression{regression.format, threshold_, AtMost(best, most_after_),
-                                  /*is_sorted=*/true};
+    const Suppression suppression{regression.format, threshold_, AtMost(best, most_after_)};
     math::ForEachTeam(context, images, best * suppression.most,
                       SuppressInImage{suppression, candidates, best, winners.values()});
     winners.Run();

@@ -45,34 +45,64 @@ struct Suppression {
   BoxFormat format;
   float threshold;
   int64_t most;  // winners
-  bool is_sorted = false;
   Decay decay = Decay::kHard;
   float sigma = 1;
   float least_score = kOut;
 
-  // Returns the number of winners in the list from `start`. All members store the same values for them.
+  // These two return the number of winners in the list from `start`. All members store the same values for
+  // them.
   DOPPIO_INLINE int64_t Run(math::Team team, const Candidates& all, int64_t start, int64_t count) const {
     float* const scores = all.scores + start;
     int64_t winners = 0;
-    for (int64_t next = 0; winners < most; ++winners) {
-      while (is_sorted && next < count && scores[next] == kOut) ++next;
-      const math::Champion<float> best = !is_sorted ? team.Best(count, [&](int64_t i) { return scores[i]; })
-                                         : next < count ? math::Champion<float>{scores[next], next}
-                                                        : math::Champion<float>{};
+    for (; winners < most; ++winners) {
+      const math::Champion<float> best = team.Best(count, [&](int64_t i) { return scores[i]; });
       if (best.score == kOut) break;
       all.kept[start + winners] = static_cast<int32_t>(best.index);
       all.kept_scores[start + winners] = best.score;
-      if (is_sorted) {
-        ++next;
-      } else {
-        team.Once([&] { scores[best.index] = kOut; });
+      team.Once([&] { scores[best.index] = kOut; });
+      if (winners + 1 < most) Punish(team, all, start, 0, count, all.BoxAt(format, start + best.index));
+    }
+    return winners;
+  }
+
+  // For hard suppression of a list that is sorted. The winners' boxes move to its front. It goes a batch at a
+  // time, so the candidates behind the last winner cost nothing.
+  DOPPIO_INLINE int64_t RunSorted(math::Team team, const Candidates& all, int64_t start,
+                                  int64_t count) const {
+    constexpr int64_t kBatch = 256;
+    float* const scores = all.scores + start;
+    int64_t winners = 0;
+    for (int64_t begin = 0; begin < count && winners < most; begin += kBatch) {
+      const int64_t end = std::min(begin + kBatch, count);
+      team.Each(begin, end, [&](int64_t i) {
+        if (scores[i] != kOut && OverlapsAny(all, start, winners, all.BoxAt(format, start + i)))
+          scores[i] = kOut;
+      });
+      for (int64_t next = begin; next < end && winners < most; ++next) {
+        if (scores[next] == kOut) continue;
+        const Box winner = all.BoxAt(format, start + next);
+        all.kept_scores[start + winners] = scores[next];
+        format.Store(winner, all.coordinates + start + winners++, all.total);
+        Punish(team, all, start, next + 1, end, winner);
       }
-      if (winners + 1 < most) Punish(team, all, start, next, count, all.BoxAt(format, start + best.index));
     }
     return winners;
   }
 
  private:
+  DOPPIO_INLINE bool OverlapsAny(const Candidates& all, int64_t start, int64_t count, const Box& box) const {
+    int overlaps = 0;
+    if (format.rotated) {
+      for (int64_t i = start; i < start + count && overlaps == 0; ++i)
+        overlaps = RotatedOverlap(all.BoxAt(format, i), box) <= threshold ? 0 : 1;
+    } else {
+      const BoxFormat upright{false, format.plus_one};
+      for (int64_t i = start; i < start + count; ++i)
+        overlaps |= UprightOverlap(all.BoxAt(upright, i), box, upright.plus_one) <= threshold ? 0 : 1;
+    }
+    return overlaps != 0;
+  }
+
   DOPPIO_INLINE void Punish(math::Team team, const Candidates& all, int64_t start, int64_t begin, int64_t end,
                             const Box& winner) const {
     float* const scores = all.scores + start;

@@ -113,8 +113,8 @@ std::vector<int64_t> Falling(const Array& x, int64_t outer, int64_t inner, doubl
 
 TEST_P(OnDevice, TopKAndArgExtrema) {
   const std::vector<ScalarType> types = {c10::kFloat, c10::kHalf, c10::kDouble, c10::kInt, c10::kLong};
-  for (const Dims& shape :
-       {Dims{3, 5000, 1, 4}, Dims{1, 3000, 1, 700}, Dims{11, 40, 3, 40}, Dims{2, 6, 300, 1}}) {
+  for (const Dims& shape : {Dims{3, 5000, 1, 4}, Dims{1, 3000, 1, 700}, Dims{11, 40, 3, 40},
+                            Dims{2, 6, 300, 1}, Dims{40, 900, 1, 32}}) {
     const Array x = Integers({shape[0], shape[1], shape[2]}, -900, 900);
     const int64_t k = shape[3];
     Array values = Normal({shape[0], k, shape[2]}), indices = values, flat = values,

@@ -7,12 +7,14 @@
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_segmented_radix_sort.cuh>
 
-#include "doppio/utils/math/functors.h"
+#include "doppio/utils/math/loops.h"
 
 namespace doppio::math {
 namespace {
 
 using Shape = Ranking<CUDAContext>::Shape;
+
+constexpr int64_t kFewRows = 8;
 
 struct NumberColumns {
   FixedDivisor<int64_t> columns;
@@ -29,6 +31,31 @@ struct RowStart {
   DOPPIO_INLINE int operator()(int row) const { return row * columns; }
 };
 
+// For a few of each row, it is cheaper to go through the row once for each than to sort it.
+struct PickSmallest {
+  Shape shape;
+  const uint64_t* keys;
+  int32_t* order;
+
+  static bool Suits(const Shape& shape) {
+    constexpr int64_t kMostWanted = 32, kMostColumnsOfFewRows = 16384;
+    return shape.key_bits < 64 && shape.wanted <= kMostWanted &&
+           (shape.rows > kFewRows || shape.columns <= kMostColumnsOfFewRows);
+  }
+
+  __device__ void operator()(int64_t row, Team team) const {
+    const uint64_t* own = keys + row * shape.columns;
+    Champion<int64_t> last{.score = 1};
+    for (int64_t rank = 0; rank < shape.wanted; ++rank) {
+      last = team.Best(shape.columns, [&](int64_t i) {
+        const Champion<int64_t> candidate{-static_cast<int64_t>(own[i]), i};
+        return last.Beats(candidate) ? candidate.score : INT64_MIN;
+      });
+      order[row * shape.columns + rank] = static_cast<int32_t>(last.index);
+    }
+  }
+};
+
 // The spare memory of a Ranking: the sorted keys, the columns' numbers, and then what CUB needs.
 size_t BytesBeforeCub(const Shape& shape) {
   return RoundUp<size_t>(shape.rows * shape.columns * (sizeof(uint64_t) + sizeof(int32_t)), 256);
@@ -38,7 +65,6 @@ size_t BytesBeforeCub(const Shape& shape) {
 // few rows are sorted one after the other.
 size_t Sort(CUDAContext& context, const Shape& shape, void* temporary, size_t bytes, const uint64_t* keys,
             uint64_t* sorted, const int32_t* numbers, int32_t* order) {
-  constexpr int64_t kFewRows = 8;
   const auto columns = static_cast<int>(shape.columns);
   if (shape.rows > kFewRows) {
     const auto starts = thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowStart{columns});
@@ -79,6 +105,7 @@ Ranking<Context>::Ranking(Context& context, Scratch& scratch, const Shape& shape
       order_(scratch.Take<int32_t>(shape.rows * shape.columns)) {
   Enforce(shape.rows * shape.columns <= INT32_MAX, "it can sort at most {} values on a GPU, not {}",
           INT32_MAX, shape.rows * shape.columns);
+  if (PickSmallest::Suits(shape)) return;
   spare_bytes_ = Sort(context, shape, nullptr, 0, nullptr, nullptr, nullptr, nullptr);
   spare_ = scratch.Take<char>(BytesBeforeCub(shape) + spare_bytes_);
 }
@@ -87,6 +114,8 @@ template <class Context>
 void Ranking<Context>::Run() const {
   const int64_t count = shape_.rows * shape_.columns;
   if (count == 0 || shape_.wanted == 0) return;
+  if (PickSmallest::Suits(shape_))
+    return ForEachTeam(context_, shape_.rows, shape_.columns, PickSmallest{shape_, keys_, order_});
   auto* sorted = static_cast<uint64_t*>(spare_);
   auto* numbers = reinterpret_cast<int32_t*>(sorted + count);
   ForEach(context_, count, NumberColumns{FixedDivisor<int64_t>(shape_.columns), numbers});

@@ -97,7 +97,7 @@ class PiecePlanner {
     plan.buffer_bytes = RoundUp(CeilDiv(elements, step_) * kGranule, kLine);
   }
 
-  Access ChooseAccess(const Piece& piece, const Box& box) const {
+  Access ChooseAccess(const Piece& piece, const Box& box, bool stores_results) const {
     if (!HasFastKernels(program_.dtype) || box.empty()) return Access::kElement;
     if (box[0].role == Role::kReduced) {
       return layout_.axes[0].size % 4 == 0 && box[0].extent % 4 == 0 ? Access::kQuadAlong : Access::kElement;
@@ -108,7 +108,9 @@ class PiecePlanner {
       size *= layout_.axes[axis].size;
       extent *= box[axis].extent;
     }
-    const bool deep = piece.rows * piece.run >= 2 * piece.cells();
+    // A thread stores its four results one by one, so each store of a warp fills only parts of sectors.
+    const int least_depth = stores_results ? tuning::kLeastDepthToStoreQuads : 2;
+    const bool deep = piece.rows * piece.run >= least_depth * piece.cells();
     const bool aligned = size % 4 == 0 && extent % 4 == 0 &&
                          (box[0].extent == layout_.axes[0].size || layout_.axes[0].size % 4 == 0);
     return aligned && deep && !program_.takes_rows && shape_.allows_across ? Access::kQuadAcross
@@ -117,7 +119,7 @@ class PiecePlanner {
 
   void PlanWalk(const Piece& piece, StagedPlan& plan) const {
     const Box box = plan.tiling.Box(layout_, piece, plan.staging.pitch);
-    plan.access = ChooseAccess(piece, box);
+    plan.access = ChooseAccess(piece, box, program_.writes == Writes::kNothing && plan.tiling.chunks() == 1);
     Box reduced;
     for (const Tiling::BoxAxis& axis : box) {
       if (axis.role == Role::kReduced) {

@@ -77,16 +77,31 @@ class Planner {
   }
 
   // Narrow strips leave the fewest partials, but waste the most where they share cache lines.
-  StagedPlan FitStrips() const {
-    if (holds_) return Fit(tuning::kMedium);
-    const StagedPlan narrow = Fit(tuning::kNarrow);
+  StagedPlan FitStrips(int eighths) const {
+    if (holds_) return Fit(tuning::kMedium, 1, eighths);
+    const StagedPlan narrow = Fit(tuning::kNarrow, 1, eighths);
     const bool aligned = narrow.tiling.grain() * SizeOf(program_.dtype) % kLine == 0;
-    return aligned && program_.writes == Writes::kNothing ? narrow : Fit(tuning::kWide);
+    return aligned && program_.writes == Writes::kNothing ? narrow : Fit(tuning::kWide, 1, eighths);
   }
 
-  // Blocks go through as many chunks as it takes.
+  // Blocks go through as many chunks as it takes. Where they would fill the GPU badly, smaller pieces may
+  // make a better number of tiles.
   StagedPlan PlanStreamed() const {
-    const StagedPlan plan = FitStrips();
+    const auto waste = [&](const StagedPlan& plan) {
+      return Overhead(plan, plan.parts) * Resident(plan) / plan.tiling.tiles() / plan.tiling.chunks();
+    };
+    StagedPlan best = Stream(FitStrips(8));
+    double least = waste(best);
+    for (int eighths = 7; eighths >= 4 && least > tuning::kIdleWorthShrinking; --eighths) {
+      const StagedPlan plan = Stream(FitStrips(eighths));
+      const double cost = waste(plan) + (8 - eighths) * tuning::kShrinkingCost;
+      if (plan.tiling.tiles() > best.tiling.tiles() && cost < least)
+        std::tie(best, least) = std::pair(plan, cost);
+    }
+    return best;
+  }
+
+  StagedPlan Stream(const StagedPlan& plan) const {
     const int64_t chunks = plan.tiling.chunks();
     const int64_t most = std::clamp<int64_t>(CUDAContext::kExchangeBytes / part_bytes_, 1, chunks);
     int64_t parts = 1;
@@ -119,11 +134,11 @@ class Planner {
     return Share(plan, Sharing::kPartials, 1);
   }
 
-  // The largest pieces that allow that occupancy.
-  StagedPlan Fit(const tuning::Occupancy& occupancy, int most_cluster = 1) const {
+  // The largest pieces that allow that occupancy, or so many eighths of those.
+  StagedPlan Fit(const tuning::Occupancy& occupancy, int most_cluster = 1, int eighths = 8) const {
     const int room = std::min(gpu_.shared_bytes_per_multiprocessor / occupancy.blocks - kBlockOverhead,
                               gpu_.shared_bytes_per_block - kStaticSharedBytes);
-    for (int64_t bytes = room;;) {
+    for (int64_t bytes = room * eighths / 8;;) {
       const StagedPlan plan =
           PlanPieces(layout_, program_, {bytes, occupancy.run_bytes, occupancy.threads, most_cluster});
       if (plan.shared_bytes <= room) return plan;

@@ -32,11 +32,14 @@ inline constexpr std::array<Occupancy, 5> kHoldInCluster = {
 // Within a block.
 inline constexpr int kMostAccessesOfOneWarp = 256;  // sharing so short a cell would cost more than it saves
 inline constexpr int kLeastCellElements = 48;       // in a piece: with fewer, merging is most of the work
-inline constexpr int kItemCost = 6;                 // in accesses to single elements
+inline constexpr int kLeastDepthToStoreQuads = 10;
+inline constexpr int kItemCost = 6;  // in accesses to single elements
 
 // For sharing long slices. Costs count in the time that a chunk takes on a full GPU.
 inline constexpr double kSaturatingWave = 0.5;  // the share of the blocks that still keeps the memory busy
 inline constexpr double kStraggling = 0.07;     // the share of a block's life by which the last one ends late
+inline constexpr double kIdleWorthShrinking = 0.2;  // of the work: beyond that, smaller pieces are tried
+inline constexpr double kShrinkingCost = 0.02;      // of the work, for each eighth
 inline constexpr double kMergeCost = 0.3;
 inline constexpr double kPartialsCost = 6;  // of a byte, in bytes of input
 
