@@ -20,6 +20,7 @@ add_subdirectory(proto)
 add_subdirectory(utils)
 add_subdirectory(core)
 add_subdirectory(operators)
+add_subdirectory(compiler)
 add_subdirectory(cli)
 add_subdirectory(benchmarks)
 

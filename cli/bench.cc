@@ -3,20 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "doppio/cli/commands.h"
+#include "doppio/cli/profile.h"
 
 namespace doppio::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double MillisecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-double Median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 // Calls `body` for about that long, but at least three times and at most ten thousand.
 template <class Body>
@@ -25,36 +15,20 @@ void RepeatFor(double milliseconds, const Body& body) {
   for (int runs = 0; runs < 3 || (runs < 10000 && MillisecondsSince(start) < milliseconds); ++runs) body();
 }
 
-std::vector<double> TimeOperators(Model& model, Workspace& workspace) {
-  std::vector<std::vector<double>> times(model.net().entries().size());
-  RepeatFor(300, [&] {
-    model.FeedInputs();
-    for (size_t index = 0; index < times.size(); ++index) {
-      const Clock::time_point start = Clock::now();
-      model.net().Queue(index);
-      workspace.Synchronize();
-      times[index].push_back(MillisecondsSince(start));
-    }
-  });
-  std::vector<double> medians;
-  std::transform(times.begin(), times.end(), std::back_inserter(medians), Median);
-  return medians;
-}
-
-void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<double>& times) {
+void PrintOperators(const std::vector<Profile::Row>& operators) {
   struct Total {
     double milliseconds = 0;
     int count = 0;
   };
   std::map<std::string, Total> by_type;
-  std::multimap<double, size_t, std::greater<>> slowest;
+  std::multimap<double, const Activity*, std::greater<>> slowest;
   double all = 0;
-  for (size_t index = 0; index < times.size(); ++index) {
-    Total& total = by_type[entries[index].type + (entries[index].fell_back_to_host ? " (on the host)" : "")];
-    total.milliseconds += times[index];
+  for (const Profile::Row& row : operators) {
+    Total& total = by_type[row.activity.type + (row.activity.fell_back_to_host ? " (on the host)" : "")];
+    total.milliseconds += row.milliseconds();
     ++total.count;
-    all += times[index];
-    slowest.emplace(times[index], index);
+    all += row.milliseconds();
+    slowest.emplace(row.milliseconds(), &row.activity);
   }
   std::vector<std::pair<std::string, Total>> rows(by_type.begin(), by_type.end());
   std::sort(rows.begin(), rows.end(),
@@ -68,18 +42,19 @@ void PrintOperators(const std::vector<Net::Entry>& entries, const std::vector<do
   fmt::print("\nThe slowest (--json lists all):\n{:>10} {:>6}  operator\n", "ms", "index");
   int left = 10;
   for (auto entry = slowest.begin(); entry != slowest.end() && left-- > 0; ++entry) {
-    const auto [milliseconds, index] = *entry;
-    fmt::print("{:10.3f} {:6}  {} ({})\n", milliseconds, index, entries[index].type, entries[index].blobs);
+    const auto [milliseconds, activity] = *entry;
+    fmt::print("{:10.3f} {:6}  {} ({})\n", milliseconds, activity->index, activity->type, activity->blobs);
   }
 }
 
 }  // namespace
 
-void Bench(const ModelFiles& files, const DeviceOptions& options, bool json, Clock::time_point start) {
+void Bench(const ModelFiles& files, const DeviceOptions& options, const BenchOptions& bench) {
+  RefuseToReplace(files, bench.trace);
   Workspace workspace(options.threads, options.root.value_or("."));
-  Model model(files, workspace, options.device);
+  Model model(files, workspace, options);
   model.Run();
-  const double first_result = MillisecondsSince(start);
+  const double first_result = MillisecondsSince(bench.start);
   if (!files.out.empty()) WriteOutputs(files, model.FetchOutputs());
 
   RepeatFor(100, [&] { model.Run(); });
@@ -89,29 +64,34 @@ void Bench(const ModelFiles& files, const DeviceOptions& options, bool json, Clo
     model.Run();
     runs.push_back(MillisecondsSince(begin));
   });
-  const std::vector<double> times = TimeOperators(model, workspace);
+  Profile profile(workspace);
+  RepeatFor(300, [&] {
+    profile.StartRun();
+    model.Run();
+  });
+  if (!bench.trace.empty()) profile.WriteTrace(bench.trace);
 
-  const std::vector<Net::Entry>& entries = model.net().entries();
   Device device = options.device.value_or(kHost);
-  for (const Net::Entry& entry : entries)
-    device = entry.step->device().is_cpu() ? device : entry.step->device();
+  for (const Profile::Row& row : profile.rows())
+    device = row.activity.device.is_cpu() ? device : row.activity.device;
   const int64_t peak = workspace.context(device).PeakBytes();
-  if (!json) {
+  if (!bench.json) {
     fmt::print(
         "device        {}\nmedian        {:.4g} ms over {} runs\nfirst result  {:.4g} ms\npeak memory   "
         "{:.1f} MB\n",
         device.str(), Median(runs), runs.size(), first_result, static_cast<double>(peak) / 1e6);
-    return PrintOperators(entries, times);
+    return PrintOperators(profile.rows());
   }
   nlohmann::ordered_json report = {{"device", device.str()}, {"median_ms", Median(runs)},
                                    {"runs", runs.size()},    {"first_result_ms", first_result},
                                    {"peak_bytes", peak},     {"operators", nlohmann::json::array()}};
-  for (size_t index = 0; index < entries.size(); ++index) {
-    const Net::Entry& entry = entries[index];
-    report["operators"].push_back({{"type", entry.type},
-                                   {"blobs", entry.blobs},
-                                   {"device", entry.step->device().str()},
-                                   {"ms", times[index]}});
+  for (const Profile::Row& row : profile.rows()) {
+    report["operators"].push_back({{"type", row.activity.type},
+                                   {"index", row.activity.index},
+                                   {"depth", row.depth},
+                                   {"blobs", row.activity.blobs},
+                                   {"device", row.activity.device.str()},
+                                   {"ms", row.milliseconds()}});
   }
   fmt::print("{}\n", report.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
 }

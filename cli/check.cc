@@ -58,8 +58,7 @@ NamedTensors RunCase(const fs::path& folder, Workspace& workspace, const DeviceO
     return fs::exists(folder / name) ? folder / name : fs::path();
   };
   workspace.set_root(options.root.value_or(folder));
-  Model model({folder / "net.pbtxt", if_present("init.pb"), if_present("inputs.pb")}, workspace,
-              options.device);
+  Model model({folder / "net.pbtxt", if_present("init.pb"), if_present("inputs.pb")}, workspace, options);
   model.Run();
   return model.FetchOutputs();
 }

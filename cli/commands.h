@@ -21,9 +21,24 @@ void WriteOutputs(const ModelFiles& files, const NamedTensors& outputs);
 void Inspect(const ModelFiles& files, const DeviceOptions& options, const std::vector<std::string>& shapes,
              bool as_dot);
 
-// The first result is timed from `start`.
-void Bench(const ModelFiles& files, const DeviceOptions& options, bool json,
-           std::chrono::steady_clock::time_point start);
+struct BenchOptions {
+  bool json = false;
+  std::filesystem::path trace;
+  std::chrono::steady_clock::time_point start;  // that the first result is timed from
+};
+
+void Bench(const ModelFiles& files, const DeviceOptions& options, const BenchOptions& bench);
+
+// Says what each pass does, and writes the result to the folder `files.out`, if there is one.
+void Optimize(ModelFiles files, DeviceOptions options, const std::vector<std::string>& shapes);
+
+struct Comparison {
+  DeviceOptions reference;
+  double tolerance = 1e-3;
+};
+
+// Returns whether the two agree, without a NaN.
+bool Compare(const ModelFiles& files, const DeviceOptions& options, const Comparison& comparison);
 
 // Returns whether every case passed.
 bool Check(const std::vector<std::string>& folders, const DeviceOptions& options);

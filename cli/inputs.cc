@@ -1,7 +1,9 @@
 #include "doppio/cli/inputs.h"
 
+#include <charconv>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "doppio/core/files.h"
 #include "doppio/core/net_audit.h"
@@ -39,7 +41,32 @@ bool FillsSingleZero(const OperatorDef& op) {
          std::ranges::none_of(op.arg(), says_otherwise);
 }
 
+template <class... Ts>
+ScalarType TypeCalled(std::string_view name, TypeList<Ts...> /*types*/) {
+  for (const ScalarType type : {kTypeOf<Ts>...}) {
+    if (TypeName(type) == name) return type;
+  }
+  Fail("{} is not a type, such as float32 or int64", Quoted{name});
+}
+
 }  // namespace
+
+std::pair<std::string, TensorType> ParseShape(const std::string& text) {
+  const size_t sign = text.rfind('='), colon = text.find(':', sign);
+  Enforce(sign != std::string::npos, "--shape {} is not NAME=DIMS[:TYPE]", Quoted{text});
+  TensorType type{colon == std::string::npos ? ScalarType::Float
+                                             : TypeCalled(text.substr(colon + 1), kAllTypes)};
+  std::string sizes = text.substr(sign + 1, colon - sign - 1);
+  std::ranges::replace(sizes, 'x', ',');
+  std::istringstream list(sizes);
+  for (std::string size; std::getline(list, size, ',');) {
+    const auto [end, error] =
+        std::from_chars(size.data(), size.data() + size.size(), type.dims.emplace_back());
+    Enforce(error == std::errc() && *end == '\0', "--shape {} has the size {}", Quoted{text}, Quoted{size});
+  }
+  type.bytes();
+  return {text.substr(0, sign), type};
+}
 
 std::vector<std::string> Placeholders(const SavedModel& model) {
   std::map<std::string, const OperatorDef*> fillers;

@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 
-#include <charconv>
 #include <set>
-#include <sstream>
 
 #include "doppio/cli/commands.h"
 #include "doppio/cli/dot.h"
@@ -16,31 +14,6 @@ namespace {
 
 using Known = ShapeAnalysis::Known;
 using Row = ShapeAnalysis::Row;
-
-template <class... Ts>
-ScalarType TypeCalled(std::string_view name, TypeList<Ts...> /*types*/) {
-  for (const ScalarType type : {kTypeOf<Ts>...}) {
-    if (TypeName(type) == name) return type;
-  }
-  Fail("{} is not a type, such as float32 or int64", Quoted{name});
-}
-
-std::pair<std::string, TensorType> ParseShape(const std::string& text) {
-  const size_t sign = text.rfind('='), colon = text.find(':', sign);
-  Enforce(sign != std::string::npos, "--shape {} is not NAME=DIMS[:TYPE]", Quoted{text});
-  TensorType type{colon == std::string::npos ? ScalarType::Float
-                                             : TypeCalled(text.substr(colon + 1), kAllTypes)};
-  std::string sizes = text.substr(sign + 1, colon - sign - 1);
-  std::ranges::replace(sizes, 'x', ',');
-  std::istringstream list(sizes);
-  for (std::string size; std::getline(list, size, ',');) {
-    const auto [end, error] =
-        std::from_chars(size.data(), size.data() + size.size(), type.dims.emplace_back());
-    Enforce(error == std::errc() && *end == '\0', "--shape {} has the size {}", Quoted{text}, Quoted{size});
-  }
-  type.bytes();
-  return {text.substr(0, sign), type};
-}
 
 // If nothing else tells, the first blob that the net reads is taken for its input.
 std::set<std::string> TrueInputs(const SavedModel& model, const std::vector<std::string>& read,

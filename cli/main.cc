@@ -11,7 +11,8 @@ struct CommandLine {
   ModelFiles files;
   DeviceOptions options;
   std::string precision = "fp32";
-  bool json = false;
+  BenchOptions bench{.start = std::chrono::steady_clock::now()};
+  Comparison comparison{{.device = kHost, .optimize = false}};
   TopClasses top;
   std::vector<std::string> shapes;
   bool dot = false;
@@ -60,21 +61,34 @@ void AddImageOptions(CLI::App& command, ImageOptions& image) {
       ->transform(CLI::IsMember({"NCHW", "NHWC"}, CLI::ignore_case));
 }
 
-void AddDeviceOptions(CLI::App& command, CommandLine& line) {
-  const auto set_device = [&line](const std::string& text) {
+void AddDevice(CLI::App& command, const char* name, DeviceOptions& options, const char* help) {
+  const auto set_device = [&options, name](const std::string& text) {
     try {
-      line.options.device = ParseDevice(text);
+      options.device = ParseDevice(text);
     } catch (const Error& error) {
-      throw CLI::ValidationError("--device", error.what());
+      throw CLI::ValidationError(name, error.what());
     }
   };
-  command.add_option_function<std::string>("--device", set_device, "Run there, whatever the nets say")
-      ->type_name("cpu|cuda[:N]");
+  command.add_option_function<std::string>(name, set_device, help)->type_name("cpu|cuda[:N]");
+}
+
+void AddDeviceOptions(CLI::App& command, CommandLine& line) {
+  AddDevice(command, "--device", line.options, "Run there, whatever the nets say");
   command.add_option("--precision", line.precision, "Only fp32, the default, is available")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}));
   command.add_option("--threads", line.options.threads, "CPU threads (default: all)")
       ->check(CLI::Range(1, 1024));
-  command.add_flag("--no-optimize")->description("Run operators one by one, as every net is run at present");
+  command.add_flag_callback(
+      "--no-optimize", [&line] { line.options.optimize = false; },
+      "Run the operators one by one, as they stand");
+  std::vector<std::string> passes;
+  for (const PassReport& pass : Passes()) passes.emplace_back(pass.name);
+  const auto skip = [&line](const std::vector<std::string>& names) {
+    line.options.compile.skipped_passes = {names.begin(), names.end()};
+  };
+  Repeated(command.add_option_function<std::vector<std::string>>("--skip-pass", skip, "Compile without it")
+               ->delimiter(',')
+               ->check(CLI::IsMember(passes)));
   AddRoot(command, line);
 }
 
@@ -110,8 +124,23 @@ void AddRunOptions(CLI::App& command, CommandLine& line) {
   AddDeviceOptions(command, line);
 }
 
+void AddShapes(CLI::App& command, CommandLine& line) {
+  Repeated(
+      command.add_option("--shape", line.shapes, "An input's shape, as in data=1,3,224,224 or ids=64:int32")
+          ->type_name("NAME=DIMS[:TYPE]"));
+}
+
+void AddComparison(CLI::App& command, CommandLine& line) {
+  DeviceOptions& reference = line.comparison.reference;
+  AddDevice(command, "--reference-device", reference, "Where the reference runs (default: cpu)");
+  command.add_flag("--reference-optimize", reference.optimize, "Compile the reference too");
+  command
+      .add_option("--tolerance", line.comparison.tolerance,
+                  "Of an element's size plus the typical one (default: 0.001)")
+      ->check(CLI::NonNegativeNumber);
+}
+
 int Main(int argc, char** argv) {
-  const auto start = std::chrono::steady_clock::now();
   CommandLine line;
   CLI::App app("Runs Caffe2 nets.", "doppio");
   app.set_version_flag("--version", "doppio " DOPPIO_VERSION);
@@ -119,6 +148,10 @@ int Main(int argc, char** argv) {
   CLI::App& run = *app.add_subcommand("run", "Run a net");
   CLI::App& bench = *app.add_subcommand("bench", "Time a net and its operators");
   CLI::App& inspect = *app.add_subcommand("inspect", "Describe a model without running it");
+  CLI::App& optimize =
+      *app.add_subcommand("optimize", "Say what the compiler does to a net, and write the result");
+  CLI::App& compare = *app.add_subcommand(
+      "compare", "Run a net in two ways, and name the first operator that differs or gives NaN");
   CLI::App& check = *app.add_subcommand("check", "Check folders of cases against their expected outputs");
   CLI::App& ops = *app.add_subcommand("ops", "List the operators, or explain one");
   AddRunOptions(run, line);
@@ -129,12 +162,21 @@ int Main(int argc, char** argv) {
       ->type_name("FILE");
   AddModelOptions(inspect, line);
   AddRoot(inspect, line);
-  Repeated(
-      inspect.add_option("--shape", line.shapes, "An input's shape, as in data=1,3,224,224 or ids=64:int32")
-          ->type_name("NAME=DIMS[:TYPE]"));
+  AddShapes(inspect, line);
   inspect.add_flag("--dot", line.dot, "Print the graph for Graphviz instead");
   AddRunOptions(bench, line);
-  bench.add_flag("--json", line.json, "Print JSON");
+  bench.add_flag("--json", line.bench.json, "Print JSON");
+  AddPath(bench, "--trace", line.bench.trace, "Write a few runs' operators for Perfetto or chrome://tracing")
+      ->type_name("FILE.json");
+  AddRunOptions(optimize, line);
+  AddShapes(optimize, line);
+  optimize.get_option("--out")
+      ->description("The folder for predict_net.pb and init_net.pb")
+      ->type_name("DIR");
+  optimize.remove_option(optimize.get_option("--no-optimize"));
+  AddRunOptions(compare, line);
+  compare.remove_option(compare.get_option("--out"));
+  AddComparison(compare, line);
   check.add_option("DIR", line.folders, "Searched for folders that hold a net.pbtxt")->required();
   AddDeviceOptions(check, line);
   ops.add_flag("--markdown", line.markdown, "Explain all, as docs/operators.md does")
@@ -150,9 +192,13 @@ int Main(int argc, char** argv) {
   if (!line.top.labels.empty() && line.top.count == 0) line.top.count = 5;
   if (run) Run(line.files, line.options, line.top);
   if (inspect) Inspect(line.files, line.options, line.shapes, line.dot);
-  if (bench) Bench(line.files, line.options, line.json, start);
+  if (bench) Bench(line.files, line.options, line.bench);
+  if (optimize) Optimize(line.files, line.options, line.shapes);
   if (ops) Ops(line.name, line.markdown);
-  const bool passed = !check || Check(line.folders, line.options);
+  line.comparison.reference.threads = line.options.threads;
+  line.comparison.reference.root = line.options.root;
+  const bool passed = compare ? Compare(line.files, line.options, line.comparison)
+                              : !check || Check(line.folders, line.options);
   Enforce(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to stdout");
   return passed ? 0 : 1;
 }

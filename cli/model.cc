@@ -33,12 +33,16 @@ void WarnOfPlaceholders(const SavedModel& model, const NamedTensors& inputs) {
   }
 }
 
-void RefuseToReplace(std::initializer_list<fs::path> nets, const fs::path& out) {
-  for (const fs::path& path : nets) {
-    std::error_code absent;
-    Enforce(fs::is_directory(path) || !fs::equivalent(path, out, absent),
-            "{}: the outputs would replace the net", Printable(path.string()));
+// The blobs that are not weights. Without any, the whole net would be folded, and there would be nothing to
+// time.
+std::vector<std::string> DataOf(const SavedModel& model, const NamedTensors& inputs) {
+  std::vector<std::string> names = Placeholders(model);
+  for (const auto& [name, tensor] : inputs) names.push_back(name);
+  if (names.empty()) {
+    names = NetAudit().Follow(model.net).missing_blobs;
+    names.resize(std::min<size_t>(names.size(), 1));
   }
+  return names;
 }
 
 bool LookSwapped(const NetDef& init, const NetDef& net) {
@@ -51,25 +55,32 @@ bool LookSwapped(const NetDef& init, const NetDef& net) {
 
 }  // namespace
 
+void RefuseToReplace(const ModelFiles& files, const fs::path& out) {
+  const auto [net, init] = NetPaths(files.model, files.init);
+  for (const fs::path& path : {net, init}) {
+    std::error_code absent;
+    Enforce(!fs::equivalent(path, out, absent), "{}: the outputs would replace the net",
+            Printable(path.string()));
+  }
+  Enforce(!IsMinidb(out) || fs::is_empty(out), "{}: the outputs would replace a minidb",
+          Printable(out.string()));
+}
+
 bool ModelFiles::out_is_png() const { return UpperCase(out).ends_with(".PNG"); }
 
 std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net) {
-  std::vector<std::string> names = files.fetches;
-  if (names.empty()) names.assign(net.external_output().begin(), net.external_output().end());
-  if (names.empty() && !net.op().empty() && !net.op().rbegin()->output().empty()) {
-    // Which is also what a binary net looks like that was cut off between two operators.
+  std::vector<std::string> names = files.fetches.empty() ? DefaultOutputs(net) : files.fetches;
+  // Which is also what a binary net looks like that was cut off between two operators.
+  if (files.fetches.empty() && net.external_output().empty() && !names.empty())
     Warn("the net names no outputs, so those of its last operator are taken");
-    names.assign(net.op().rbegin()->output().begin(), net.op().rbegin()->output().end());
-  }
   DropRepeats(names);
   return names;
 }
 
-Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device)
+Model::Model(const ModelFiles& files, Workspace& workspace, const DeviceOptions& options)
     : workspace_(workspace) {
-  RefuseToReplace({files.model, files.init}, files.out);
-  Enforce(!IsMinidb(files.out) || fs::is_empty(files.out), "{}: the outputs would replace a minidb",
-          Printable(files.out));
+  const std::optional<Device>& device = options.device;
+  RefuseToReplace(files, files.out);
   for (const auto& [name, path] : files.inputs) {
     std::error_code absent;
     Enforce(!files.out_is_png() || !fs::equivalent(path, files.out, absent),
@@ -79,8 +90,8 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
   const NetDef &net = saved.net, &init = saved.init;
   const fs::path& init_path = saved.init_path;
   path_ = saved.net_path;
-  RefuseToReplace({path_, init_path}, files.out);
   inputs_ = ReadInputs(files, net);
+  inputs_.insert(inputs_.end(), files.made_up.begin(), files.made_up.end());
 
   NetAudit audit;
   for (const auto& [name, tensor] : saved.parameters) audit.Provide(name);
@@ -106,19 +117,22 @@ Model::Model(const ModelFiles& files, Workspace& workspace, std::optional<Device
 
   WarnOfPlaceholders(saved, inputs_);
   if (device) workspace.context(*device);  // so that a missing GPU is not blamed on a file
-  WithinFile(path_, [&] { net_.emplace(net, workspace, Placement{device}); });
+  WithinFile(path_, [&] {
+    if (options.optimize) {
+      net_ = std::make_unique<CompiledNet>(net, workspace, Signature{DataOf(saved, inputs_), outputs_},
+                                           Placement{device}, options.compile);
+    } else {
+      net_ = std::make_unique<Net>(net, workspace, Placement{device});
+    }
+  });
   for (auto& [name, tensor] : saved.parameters)
     workspace.Feed(name, workspace.To(std::exchange(tensor, {}), device.value_or(kHost)));
   WithinFile(init_path, [&] { workspace.RunNetOnce(std::move(saved.init), device); });
   for (auto& [name, tensor] : inputs_) tensor = workspace.To(tensor, device.value_or(kHost));
 }
 
-void Model::FeedInputs() {
-  for (const auto& [name, tensor] : inputs_) workspace_.Feed(name, tensor);
-}
-
 void Model::Run() {
-  FeedInputs();
+  for (const auto& [name, tensor] : inputs_) workspace_.Feed(name, tensor);
   WithinFile(path_, [&] { net_->Run(); });
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "doppio/cli/image.h"
-#include "doppio/core/net.h"
+#include "doppio/compiler/compiled_net.h"
 #include "doppio/core/saved_model.h"
 
 namespace doppio::cli {
@@ -13,6 +13,8 @@ struct DeviceOptions {
   std::optional<Device> device;  // overrides the saved options
   int threads = 0;
   std::optional<std::filesystem::path> root;
+  bool optimize = true;
+  CompileOptions compile;
 };
 
 struct ModelFiles {
@@ -23,6 +25,7 @@ struct ModelFiles {
   std::vector<std::string> fetches;
   std::string out;  // a file, or a folder if it ends in '/' or is one; may be empty
   ImageOptions image;
+  NamedTensors made_up{};  // inputs that are in no file
 
   bool out_is_png() const;
 };
@@ -30,26 +33,29 @@ struct ModelFiles {
 // The blobs to give out.
 std::vector<std::string> OutputNames(const ModelFiles& files, const NetDef& net);
 
+// Fails if writing `out` would cost one of these files.
+void RefuseToReplace(const ModelFiles& files, const std::filesystem::path& out);
+
 // A net that is ready to run: read, audited, with its init net run and its inputs on the device.
 class Model {
  public:
-  Model(const ModelFiles& files, Workspace& workspace, std::optional<Device> device);
+  Model(const ModelFiles& files, Workspace& workspace, const DeviceOptions& options);
 
   // Each run starts from the given inputs, even if the last one overwrote them.
-  void FeedInputs();
   void Run();
 
   // On the host.
   NamedTensors FetchOutputs();
 
-  Net& net() { return *net_; }
+  // Null with --no-optimize.
+  const CompiledNet* compiled() const { return dynamic_cast<const CompiledNet*>(net_.get()); }
 
  private:
   std::filesystem::path path_;
   Workspace& workspace_;
   NamedTensors inputs_;
   std::vector<std::string> outputs_;
-  std::optional<Net> net_;
+  std::unique_ptr<Executor> net_;
 };
 
 }  // namespace doppio::cli

@@ -113,7 +113,7 @@ void Run(const ModelFiles& files, const DeviceOptions& options, const TopClasses
   const std::vector<std::string> labels =
       top.labels.empty() ? std::vector<std::string>() : ReadLabels(top.labels);
   Workspace workspace(options.threads, options.root.value_or("."));
-  Model model(files, workspace, options.device);
+  Model model(files, workspace, options);
   model.Run();
   const NamedTensors outputs = model.FetchOutputs();
   if (top.count > 0) PrintTop(outputs, top, labels);

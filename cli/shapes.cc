@@ -106,7 +106,7 @@ void ShapeAnalysis::Infer(const OperatorDef& op, Row& row) {
   }
 
   // A shape can be an input's value, so what is small and known is worked out.
-  const bool measures = op.output_size() == 1 && schema.IsHostOutput(0) && !is_bound;
+  const bool measures = schema.measures() && !is_bound;
   if (!is_constant && !measures) return;
   Workspace workspace(1);
   if (measures) {  // which reads no elements

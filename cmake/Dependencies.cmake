@@ -8,12 +8,7 @@ find_package(PNG 1.6 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(${CMAKE_CURRENT_LIST_DIR}/C10.cmake)
 
-# oneDNN's own CMake package asks for OpenCL's development files, which the CPU engine does not need.
-find_library(DNNL_LIBRARY dnnl)
-find_path(DNNL_INCLUDE_DIR dnnl.hpp)
 include(CMakeDependentOption)
-cmake_dependent_option(DOPPIO_ONEDNN "Use oneDNN for convolutions" ON "DNNL_LIBRARY;DNNL_INCLUDE_DIR" OFF)
-
 find_package(CUDAToolkit 12.8 QUIET)
 if(CUDAToolkit_FOUND)
   find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
@@ -44,4 +39,4 @@ if(DOPPIO_CUDA)
   endif()
 endif()
 
-message(STATUS "doppio: CUDA ${DOPPIO_CUDA}, oneDNN ${DOPPIO_ONEDNN}")
+message(STATUS "doppio: CUDA ${DOPPIO_CUDA}")

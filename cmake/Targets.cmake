@@ -3,7 +3,7 @@
 # Headers are included as doppio/core/workspace.h. A link supplies that prefix.
 set(DOPPIO_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${DOPPIO_INCLUDE_DIR}/doppio)
-foreach(folder utils core operators cli benchmarks tests)
+foreach(folder utils core operators compiler cli benchmarks tests)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${DOPPIO_INCLUDE_DIR}/doppio/${folder} SYMBOLIC)
 endforeach()
 

@@ -1,7 +1,5 @@
 #include "doppio/core/net.h"
 
-#include <fmt/format.h>
-
 #include "doppio/proto/netdef.pb.h"
 
 namespace doppio {
@@ -13,25 +11,24 @@ Placement PlacementOf(const auto& def, const Placement& outer) {
 
 }  // namespace
 
-Net::Net(const NetDef& def, Workspace& workspace, const Placement& placement) : workspace_(workspace) {
-  for (const OperatorDef& op : def.op()) Add(op, PlacementOf(def, placement));
+Net::Net(const NetDef& def, Workspace& workspace, const Placement& placement) : Executor(workspace) {
+  const Placement of_net = PlacementOf(def, placement);
+  for (const OperatorDef& op : def.op()) Add(op, of_net);
 }
 
 void Net::RunOnce(NetDef def, Workspace& workspace, const Placement& placement) {
   Net net(workspace);
   for (OperatorDef& op : *def.mutable_op()) {
     net.Add(OperatorDef(std::move(op)), PlacementOf(def, placement));
-    net.Queue(net.entries_.size() - 1);
+    net.Queue(net.entries_.size() - 1, net.entries_.size());
     net.entries_.back().step.reset();
   }
   workspace.Synchronize();
 }
 
 void Net::Add(const OperatorDef& op, const Placement& of_net) {
-  const std::string blobs = fmt::format("{}{}-> {}", fmt::join(op.input(), ", "),
-                                        op.input().empty() ? "" : " ", fmt::join(op.output(), ", "));
-  Entry& entry = entries_.emplace_back(Entry{Printable(op.type()), Printable(blobs)});
-  Within([&] { return Describe(entries_.size() - 1); },
+  Entry entry{{static_cast<int>(entries_.size()), op}, {op.output().begin(), op.output().end()}};
+  Within([&] { return entry.activity.Describe(); },
          [&] {
            const Placement of_op = PlacementOf(op, of_net);
            if (!of_op.forced && !of_op.device().is_cpu()) {
@@ -39,25 +36,30 @@ void Net::Add(const OperatorDef& op, const Placement& of_net) {
                     [&] { workspace_.context(of_op.device()); });
            }
            entry.step = CreateStep(op, workspace_, of_op);
-           entry.fell_back_to_host = entry.step->device().type() != of_op.device().type();
+           entry.activity.device = entry.step->device();
+           entry.activity.fell_back_to_host = entry.step->device().type() != of_op.device().type();
          });
+  entries_.push_back(std::move(entry));
 }
 
-void Net::Run() {
-  Queue();
-  workspace_.Synchronize();
+void Net::Queue(size_t begin, size_t end) {
+  Observer* observer = workspace_.observer();
+  for (size_t index = begin; index < end; ++index) {
+    const Entry& entry = entries_[index];
+    if (observer != nullptr) observer->Begin(entry.activity);
+    Within([&] { return entry.activity.Describe(); }, [&] { entry.step->Run(); });
+    if (observer == nullptr) continue;
+    if (observer->wants_results()) ShowResults(entry, *observer);
+    observer->End(entry.activity);
+  }
 }
 
-void Net::Queue() {
-  for (size_t index = 0; index < entries_.size(); ++index) Queue(index);
-}
-
-void Net::Queue(size_t index) {
-  Within([&] { return Describe(index); }, [&] { entries_[index].step->Run(); });
-}
-
-std::string Net::Describe(size_t index) const {
-  return fmt::format("operator {}, {} ({})", index, entries_[index].type, entries_[index].blobs);
+void Net::ShowResults(const Entry& entry, Observer& observer) {
+  for (const std::string& name : entry.outputs) {
+    const Blob* blob = workspace_.FindBlob(name);
+    if (const Tensor* tensor = blob != nullptr ? blob->tensor() : nullptr)
+      observer.See(entry.activity.index, name, workspace_.To(*tensor, kHost));
+  }
 }
 
 }  // namespace doppio

@@ -16,6 +16,14 @@ void DropRepeats(std::vector<std::string>& names) {
   std::erase_if(names, [&](const std::string& name) { return !met.insert(name).second; });
 }
 
+std::vector<std::string> DefaultOutputs(const NetDef& net) {
+  const auto& listed = net.external_output().empty() && !net.op().empty() ? net.op().rbegin()->output()
+                                                                          : net.external_output();
+  std::vector<std::string> names(listed.begin(), listed.end());
+  DropRepeats(names);
+  return names;
+}
+
 NetAudit::Findings NetAudit::Follow(const NetDef& net) {
   Findings findings;
   Follow(net, findings);

@@ -11,6 +11,9 @@ class NetDef;
 // Keeps the first of each name.
 void DropRepeats(std::vector<std::string>& names);
 
+// Its external_output, or without any, the outputs of its last operator.
+std::vector<std::string> DefaultOutputs(const NetDef& net);
+
 // Follows nets without running them, to find at once all that would stop them: every unknown operator, and
 // every blob that is read before anything provides it. Nested nets count if their operator runs them.
 class NetAudit {

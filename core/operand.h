@@ -8,11 +8,16 @@
 
 namespace doppio {
 
+struct ConstantSource;
+
 // In Infer, only the inputs that the schema wants on the host have elements.
 struct Input : TensorType {
   std::string_view name;
   const void* pointer = nullptr;
-  int64_t version = 0;  // of a packed input: it changes with the elements, and tells Prepare to pack anew
+  int64_t pitch = 0;  // between rows of the last axis, in elements; 0 unless the Facts allow it
+  ConstantSource* source = nullptr;  // in Prepare, if the elements stay until the next; see core/constant.h
+
+  int64_t row_pitch() const { return pitch != 0 ? pitch : dims.back(); }
 
   template <class T>
   const T* data() const {
@@ -57,6 +62,9 @@ struct Output : TensorType {
   // For operators that only bound their rows: where, on the device, Run stores how many this output has.
   // The counts of neighbouring outputs are neighbours.
   int64_t* rows = nullptr;
+  int64_t pitch = 0;  // as for an Input
+
+  int64_t row_pitch() const { return pitch != 0 ? pitch : dims.back(); }
 
   template <class T>
   T* data() const {

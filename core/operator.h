@@ -14,6 +14,8 @@
 
 namespace doppio {
 
+struct Facts;
+
 // An operator lives in four phases, of which the constructor, from `const Arguments&`, is the first.
 class OperatorBase {
  public:
@@ -25,6 +27,11 @@ class OperatorBase {
 
   // Of convolutions and matrix products, for `doppio inspect`. Infer has accepted the inputs.
   virtual double MultiplyAdds(Inputs /*in*/) const { return 0; }
+
+  // Tells the compiler what it may rely on for these inputs, which Infer has accepted. Those that are
+  // constant float32 vectors have their elements, on the host. An operator that states nothing is left as it
+  // is.
+  virtual void State(Inputs /*in*/, Facts& /*facts*/) const {}
 
   // These two are for executors; operators override their namesakes in Operator<Context>.
   virtual int64_t PrepareOn(DeviceContext& context, Inputs in, Outputs out) = 0;

@@ -70,12 +70,15 @@ void ReadPredictor(const fs::path& path, SavedModel& model) {
 
 }  // namespace
 
+std::pair<fs::path, fs::path> NetPaths(const fs::path& model, const fs::path& init) {
+  if (!fs::is_directory(model)) return {model, init};
+  fs::path net = NetIn(model, {"predict_net", "model"});
+  return {std::move(net), init.empty() ? NetIn(model, {"init_net", "model_init"}) : init};
+}
+
 SavedModel ReadModel(const fs::path& path, const fs::path& init) {
-  SavedModel model{.net_path = path, .init_path = init};
-  if (fs::is_directory(path)) {
-    model.net_path = NetIn(path, {"predict_net", "model"});
-    if (init.empty()) model.init_path = NetIn(path, {"init_net", "model_init"});
-  }
+  SavedModel model;
+  std::tie(model.net_path, model.init_path) = NetPaths(path, init);
   if (IsDatabase(model.net_path)) {
     Enforce(init.empty(), "{}: a Predictor minidb has its own parameters, and takes no init",
             Printable(path.string()));

@@ -15,6 +15,10 @@ struct SavedModel {
   std::filesystem::path init_path;
 };
 
+// The files of the net and the init net that ReadModel reads.
+std::pair<std::filesystem::path, std::filesystem::path> NetPaths(const std::filesystem::path& model,
+                                                                 const std::filesystem::path& init);
+
 // `model` is a NetDef, a Predictor minidb, or a folder with predict_net and init_net as .pb or .pbtxt.
 // `init`, if given, is a NetDef or a minidb of tensors.
 SavedModel ReadModel(const std::filesystem::path& model, const std::filesystem::path& init = {});

@@ -189,6 +189,16 @@ OperatorSchema& OperatorSchema::TakesQuantized() {
   return *this;
 }
 
+OperatorSchema& OperatorSchema::Impure() {
+  is_impure_ = true;
+  return *this;
+}
+
+OperatorSchema& OperatorSchema::Measures() {
+  measures_ = true;
+  return HostOutput(0);
+}
+
 bool OperatorSchema::Declares(std::string_view argument) const {
   return std::any_of(arguments_.begin(), arguments_.end(),
                      [&](const auto& entry) { return entry.first == argument; });

@@ -73,7 +73,7 @@ class OperatorSchema {
   // Run writes this output from the host.
   OperatorSchema& HostOutput(int output);
 
-  // Prepare reads this input's elements, to pack them, and must be called again when they change.
+  // Prepare packs this input (core/constant.h), and must be called again when its elements change.
   OperatorSchema& PackedInput(int input);
 
   // Infer gives only bounds on the outputs' first axes, and Run stores true sizes in Output::rows.
@@ -85,6 +85,12 @@ class OperatorSchema {
   // Inputs may be quantized. Other operators never see one that is.
   OperatorSchema& TakesQuantized();
 
+  // It has an effect, or a state, beyond its inputs and outputs.
+  OperatorSchema& Impure();
+
+  // Its outputs follow from its inputs' types alone, and are on the host.
+  OperatorSchema& Measures();
+
   bool Declares(std::string_view argument) const;
   bool AllowsInPlace(int input, int output) const;
   bool IsHostInput(int input, const Arguments& arguments) const;
@@ -92,6 +98,8 @@ class OperatorSchema {
   bool IsHostOutput(int output) const;
   bool IsPackedInput(int input) const;
   bool is_view() const { return is_view_; }
+  bool is_impure() const { return is_impure_; }
+  bool measures() const { return measures_; }
   bool bounds_rows() const { return bounds_rows_; }
   bool checks_indices(size_t inputs) const { return checked_input_ < inputs; }
   bool takes_quantized() const { return takes_quantized_; }
@@ -134,6 +142,8 @@ class OperatorSchema {
   size_t checked_input_ = SIZE_MAX;
   bool takes_quantized_ = false;
   bool is_view_ = false;
+  bool is_impure_ = false;
+  bool measures_ = false;
   bool bounds_rows_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "doppio/core/step.h"
 
+#include "doppio/core/constant.h"
 #include "doppio/core/operator.h"
 #include "doppio/proto/netdef.pb.h"
 
@@ -48,7 +49,8 @@ class OperatorStep final : public Step {
       results.push_back(PlaceOutput(index, context));
       out_[index].pointer = const_cast<void*>(results.back().raw_data());
     }
-    schema_.checks_indices(in_.size()) ? RunChecked(context) : op_->RunOn(context, in_, out_);
+    schema_.checks_indices(in_.size()) ? RunChecked(*op_, context, in_, out_)
+                                       : op_->RunOn(context, in_, out_);
     if (schema_.bounds_rows()) TrimRows(results);
     for (int index = 0; index < out_.size(); ++index)
       workspace_.Feed(output_names_[index], std::move(results[index]));
@@ -64,6 +66,7 @@ class OperatorStep final : public Step {
     // changed.
     Tensor seen;
     Tensor copy;  // of `seen`, on the device that needs it
+    ConstantSource packed{};
   };
 
   void BindInputs() {
@@ -77,13 +80,14 @@ class OperatorStep final : public Step {
         if (!source.seen.defined() || !source.seen.Shares(tensor) || source.seen.type() != tensor.type()) {
           source.copy = workspace_.To(tensor, wanted);
           source.seen = tensor;
-          ++in_[index].version;
+          if (schema_.IsPackedInput(index)) source.packed = {Constant::Of(source.copy), &workspace_};
           prepared_ &= !values_matter;
         }
         source.tensor = &source.copy;
       }
       prepared_ &= static_cast<const TensorType&>(in_[index]) == tensor.type();
-      in_[index] = {tensor.type(), source.name, source.tensor->raw_data(), in_[index].version};
+      in_[index] = {tensor.type(), source.name, source.tensor->raw_data()};
+      if (source.packed.constant != nullptr) in_[index].source = &source.packed;
     }
   }
 
@@ -130,23 +134,6 @@ class OperatorStep final : public Step {
         return false;
     }
     return true;
-  }
-
-  // This waits, so that no later operator works on what a bad index left behind.
-  void RunChecked(DeviceContext& context) const {
-    const auto take_fault = [&] { return context.Synchronize(), std::exchange(*context.index_fault(), {}); };
-    try {
-      op_->RunOn(context, in_, out_);
-    } catch (const std::exception&) {
-      take_fault();  // or the next operator would be blamed
-      throw;
-    }
-    const IndexFault fault = take_fault();
-    if (fault.kind == IndexFault::kNone) return;
-    const Quoted name{sources_.at(fault.input).name};
-    if (fault.kind == IndexFault::kWrongSum)
-      Fail("{} sums to {}, but must sum to {}", name, fault.value, fault.limit);
-    Fail("{} holds {}, but its values must be from 0 to {}", name, fault.value, fault.limit - 1);
   }
 
   void TrimRows(SmallVector<Tensor, 4>& results) {
@@ -209,6 +196,26 @@ TensorTypes InferOutputs(const OperatorBase& op, const OperatorSchema& schema, I
   types.resize(outputs);
   for (const TensorType& type : types) type.bytes();  // refuses what cannot exist
   return types;
+}
+
+void RunChecked(const OperatorBase& op, DeviceContext& context, Inputs in, Outputs out) {
+  const auto take_fault = [&] { return context.Synchronize(), std::exchange(*context.index_fault(), {}); };
+  try {
+    op.RunOn(context, in, out);
+  } catch (const std::exception&) {
+    take_fault();  // or the next operator would be blamed
+    throw;
+  }
+  const IndexFault fault = take_fault();
+  if (fault.kind == IndexFault::kNone) return;
+  const Quoted name{in[fault.input].name};
+  if (fault.kind == IndexFault::kWrongSum)
+    Fail("{} sums to {}, but must sum to {}", name, fault.value, fault.limit);
+  Fail("{} holds {}, but its values must be from 0 to {}", name, fault.value, fault.limit - 1);
+}
+
+bool IsControlOperator(const OperatorSchema& schema) {
+  return ControlOperators().contains(std::string(schema.runs_as()));
 }
 
 bool RegisterControlOperator(const std::string& type, StepFactory factory) {

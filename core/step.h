@@ -1,25 +1,28 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "doppio/core/executor.h"
 #include "doppio/core/operand.h"
-#include "doppio/core/workspace.h"
 
 namespace doppio {
 
 class DeviceOption;
 class OperatorBase;
-class OperatorDef;
 class OperatorSchema;
 
-// Decides where operators run.
+// Decides where and how operators run.
 struct Placement {
   std::optional<Device> forced;  // overrides every saved option
   Device inherited = kHost;      // for operators without one
   std::optional<uint32_t> random_seed;
+
+  // Builds the nets that operators hold. Without it they are plain.
+  std::function<std::unique_ptr<Executor>(const NetDef&, Workspace&, const Placement&)> build_nested{};
 
   Device device() const { return forced.value_or(inherited); }
   Placement Under(const DeviceOption& option) const;
@@ -56,10 +59,15 @@ class ControlStep : public Step {
 // Infer, with the checks that hold for every operator. There is a type for each of that many outputs.
 TensorTypes InferOutputs(const OperatorBase& op, const OperatorSchema& schema, Inputs in, int outputs);
 
+// For an operator that checks indices: runs it, waits, and throws what it reported. So no later operator
+// works on what a bad index left behind.
+void RunChecked(const OperatorBase& op, DeviceContext& context, Inputs in, Outputs out);
+
 std::unique_ptr<Step> CreateStep(const OperatorDef& def, Workspace& workspace, const Placement& placement);
 
 using StepFactory = std::unique_ptr<Step> (*)(const OperatorDef&, Workspace&, const Placement&);
 bool RegisterControlOperator(const std::string& type, StepFactory factory);
+bool IsControlOperator(const OperatorSchema& schema);
 
 }  // namespace doppio
 

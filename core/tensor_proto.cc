@@ -53,6 +53,12 @@ Tensor FromBytes(const TensorType& type, const std::string& bytes) {
 
 }  // namespace
 
+int DataTypeOf(ScalarType type) {
+  const auto* found = std::ranges::find(kDataTypes, type, [](const auto& entry) { return entry.second; });
+  Enforce(found != kDataTypes.end(), "Caffe2's files cannot hold {}", type);
+  return found->first;
+}
+
 ScalarType ScalarTypeOf(int64_t data_type) {
   for (const auto& [stored, type] : kDataTypes) {
     if (stored == data_type) return type;
@@ -100,9 +106,7 @@ void EncodeElements(const Tensor& stored, int64_t begin, int64_t end, TensorProt
     return proto.mutable_string_data()->Assign(stored.strings().begin() + begin,
                                                stored.strings().begin() + end);
   }
-  proto.set_data_type(std::find_if(kDataTypes.begin(), kDataTypes.end(), [&](auto entry) {
-                        return entry.second == stored.dtype();
-                      })->first);
+  proto.set_data_type(static_cast<TensorProto::DataType>(DataTypeOf(stored.dtype())));
   Dispatch(kAllTypes, stored.dtype(), [&]<class T>() {
     auto& field = const_cast<std::remove_cvref_t<decltype(FieldOf<T>(proto))>&>(FieldOf<T>(proto));
     const auto* values = static_cast<const Stored<T>*>(stored.raw_data());

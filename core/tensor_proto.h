@@ -9,6 +9,7 @@ class TensorProto;
 
 // From a TensorProto.DataType. Fails on one that is no tensor of numbers.
 ScalarType ScalarTypeOf(int64_t data_type);
+int DataTypeOf(ScalarType type);  // of a storable one
 
 Tensor DecodeTensor(const TensorProto& proto);
 

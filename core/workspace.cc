@@ -55,9 +55,10 @@ std::vector<std::string> Workspace::BlobNames() const {
 const Tensor& Workspace::Get(const std::string& name) {
   const Blob* blob = FindBlob(name);
   Enforce(blob != nullptr && !blob->empty(), "there is no blob {}", Quoted{name});
-  const auto* tensor = blob->Get<Tensor>();
-  Enforce(tensor != nullptr && tensor->defined(), "the blob {} is not a tensor", Quoted{name});
-  return *tensor;
+  Enforce(blob->Get<OptimisedAway>() == nullptr,
+          "the compiled net did not keep the blob {}; name it among the outputs", Quoted{name});
+  Enforce(blob->tensor() != nullptr, "the blob {} is not a tensor", Quoted{name});
+  return *blob->tensor();
 }
 
 Tensor Workspace::To(const Tensor& tensor, Device device) {
@@ -104,6 +105,11 @@ DeviceContext& Workspace::context(Device device) {
 void Workspace::Synchronize() {
   if (parent_ != nullptr) return parent_->Synchronize();
   for (const auto& context : contexts_) context->Synchronize();
+}
+
+void Workspace::ReleaseMemory() {
+  if (parent_ != nullptr) return parent_->ReleaseMemory();
+  for (const auto& context : contexts_) context->ReleaseMemory();
 }
 
 }  // namespace doppio

@@ -13,6 +13,7 @@
 namespace doppio {
 
 class NetDef;
+class Observer;
 
 // Named blobs, and the contexts of the devices that they are on. A workspace and its children serve one
 // thread at a time.
@@ -70,10 +71,20 @@ class Workspace {
   // Waits for all devices.
   void Synchronize();
 
+  // Frees what the devices hold between runs, apart from blobs.
+  void ReleaseMemory();
+
+  // It watches the children too. May be null.
+  void set_observer(Observer* observer) { observer_ = observer; }
+  Observer* observer() const {
+    return observer_ != nullptr || parent_ == nullptr ? observer_ : parent_->observer();
+  }
+
  private:
   int threads_;
   std::filesystem::path root_;
   Workspace* parent_ = nullptr;
+  Observer* observer_ = nullptr;
   std::optional<Bindings> bindings_;                      // of a scope
   std::vector<std::unique_ptr<DeviceContext>> contexts_;  // only where there is no parent
   std::unordered_map<std::string, Blob> blobs_;

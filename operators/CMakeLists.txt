@@ -1,5 +1,6 @@
 # Each file of these two lists is compiled once per back end. Those under FUNCTORS include utils/math/functors.h.
 set(PLAIN
+  conv/conv.cc
   conv/conv_transpose.cc
   conv/im2col.cc
   layout/channel_shuffle.cc
@@ -15,7 +16,6 @@ set(PLAIN
   shape/slice.cc
   shape/view.cc)
 set(FUNCTORS
-  conv/conv.cc
   conv/pool.cc
   conv/unfold.cc
   detection/bbox_transform.cc
@@ -32,6 +32,7 @@ set(FUNCTORS
   index/scatter.cc
   index/select.cc
   layout/reverse_packed_segs.cc
+  linear/epilogue.cc
   norm/channel_affine.cc
   norm/channel_stats.cc
   norm/lrn.cc
@@ -61,10 +62,12 @@ set(HOST_ONLY
   control/recurrent_network.cc
   control/scopes.cc
   control/while.cc
+  conv/conv_packed.cc
   conv/conv_shape.cc
   conv/window.cc
   io/load_save.cc
   io/print.cc
+  linear/fusion.cc
   sequence/ctc_beam_search.cc)
 
 # These extend other files' schemas, which must be declared first. Files start up in the order they are linked.
@@ -75,9 +78,3 @@ set(QUANTIZED
 
 target_sources(doppio PRIVATE ${PLAIN} ${FUNCTORS} ${HOST_ONLY} ${QUANTIZED})
 doppio_cuda_sources(PLAIN ${PLAIN} conv/conv_cudnn.cc FUNCTORS ${FUNCTORS})
-
-if(DOPPIO_ONEDNN)
-  target_sources(doppio PRIVATE conv/conv_onednn.cc)
-  target_include_directories(doppio SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-  target_link_libraries(doppio PRIVATE ${DNNL_LIBRARY})
-endif()

@@ -32,6 +32,8 @@ struct ChannelLayout {
   }
 };
 
+inline int ChannelAxis(const TensorType& x, bool channels_last) { return channels_last ? x.rank() - 1 : 1; }
+
 // Parameters and statistics have the data's type or, with half-type data, float32.
 inline void ExpectParameters(const Input& data, const Input& parameters, int64_t count) {
   if (parameters.dtype != WideType(data.dtype)) parameters.ExpectTypeOf(data);

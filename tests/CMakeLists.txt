@@ -5,10 +5,17 @@ add_library(doppio_test_arrays OBJECT harness/array.cc)
 target_link_libraries(doppio_test_arrays PRIVATE doppio)
 
 add_executable(doppio_tests
+  harness/allocations.cc
   harness/operator_check.cc
+  cli/compiler_test.cc
   cli/images_test.cc
   cli/inspect_test.cc
   cli/runner_test.cc
+  compiler/compiled_net_test.cc
+  compiler/net_builder.cc
+  compiler/passes_test.cc
+  compiler/predictor_test.cc
+  compiler/random_nets_test.cc
   core/checkpoint_test.cc
   core/net_test.cc
   core/serialization_test.cc
@@ -16,6 +23,7 @@ add_executable(doppio_tests
   operators/conv_test.cc
   operators/detection_test.cc
   operators/functions_test.cc
+  operators/fused_test.cc
   operators/huge_test.cc
   operators/image_test.cc
   operators/index_test.cc

@@ -17,12 +17,10 @@ Device ParseDevice(const std::string& text) {
   Fail("{} is not a device: say cpu, cuda or cuda:N", Quoted{text});
 }
 
-void DeviceContext::ReserveScratch(int64_t bytes) {
-  if (bytes > scratch_capacity_) {
-    scratch_ = Allocate(bytes);
-    scratch_capacity_ = bytes;
-  }
-  scratch_bytes_ = bytes;
+void DeviceContext::ReleaseMemory() {
+  LendScratch(nullptr, 0);
+  own_scratch_ = {};
+  arena_ = {};
 }
 
 }  // namespace doppio

@@ -4,6 +4,7 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/Device.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -30,6 +31,12 @@ struct IndexFault {
   int64_t limit;
 };
 
+// A size for a buffer that is used over and over. On small pages its lines would fall unevenly on the cache's
+// sets.
+constexpr int64_t WithHugePages(int64_t bytes) {
+  return bytes < (128 << 10) ? bytes : std::max<int64_t>(bytes, 4 << 20);
+}
+
 // One queue of work on one device. It serves one thread at a time.
 class DeviceContext {
  public:
@@ -55,12 +62,19 @@ class DeviceContext {
   virtual int64_t PeakBytes() const = 0;
 
   // Memory that the running operator may use as it likes, up to the size that its Prepare returned.
-  void ReserveScratch(int64_t bytes);
+  void ReserveScratch(int64_t bytes) { LendScratch(own_scratch_.Reserve(*this, bytes), bytes); }
+  void LendScratch(void* memory, int64_t bytes) { scratch_ = memory, scratch_bytes_ = bytes; }
   template <class T>
   T* scratch(int64_t count) const {
     Enforce(count * int64_t{sizeof(T)} <= scratch_bytes_, "Run needs more scratch than Prepare asked for");
-    return static_cast<T*>(scratch_.get());
+    return static_cast<T*>(scratch_);
   }
+
+  // Where a compiled net keeps what passes between its operators. The next call may move it.
+  void* ReserveArena(int64_t bytes) { return arena_.Reserve(*this, bytes); }
+
+  // Frees the scratch and the arena, until they are next needed.
+  virtual void ReleaseMemory();
 
   // Both the device and the host can reach it.
   virtual IndexFault* index_fault() = 0;
@@ -72,9 +86,23 @@ class DeviceContext {
   explicit DeviceContext(Device device) : device_(device) {}
 
  private:
+  struct GrowingBuffer {
+    c10::DataPtr memory;
+    int64_t capacity = -1;
+
+    void* Reserve(DeviceContext& context, int64_t bytes) {
+      if (bytes > capacity) {
+        *this = {};
+        *this = {context.Allocate(WithHugePages(bytes)), WithHugePages(bytes)};
+      }
+      return memory.get();
+    }
+  };
+
   Device device_;
-  c10::DataPtr scratch_;
-  int64_t scratch_capacity_ = 0;
+  GrowingBuffer arena_;
+  GrowingBuffer own_scratch_;
+  void* scratch_ = nullptr;
   int64_t scratch_bytes_ = 0;        // that the running operator asked for
   uint64_t last_seed_ = UINT32_MAX;  // above those that a net can give
 };

@@ -8,13 +8,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 namespace doppio {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
-constexpr int64_t kElementsPerThread = 16384;  // about what a core handles while a team wakes
 
 }  // namespace
 
@@ -28,12 +28,28 @@ c10::DataPtr AllocateOnHost(int64_t bytes) {
   return {memory, memory, std::free, kHost};
 }
 
+std::shared_ptr<void> AllocateHot(int64_t bytes) {
+  constexpr int64_t kSlab = 4 * kHugePage;
+  static std::mutex mutex;
+  static std::weak_ptr<c10::DataPtr> last_slab;
+  static int64_t used = 0;
+  bytes = RoundUp(bytes, kCacheLine);
+  const bool is_small = bytes < kSlab / 2;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<c10::DataPtr> slab = is_small && used + bytes <= kSlab ? last_slab.lock() : nullptr;
+  if (slab == nullptr) {
+    slab = std::make_shared<c10::DataPtr>(AllocateOnHost(is_small ? kSlab : bytes));
+    if (is_small) last_slab = slab, used = 0;
+  }
+  return {slab, static_cast<char*>(slab->get()) + (is_small ? std::exchange(used, used + bytes) : 0)};
+}
+
 void* ThreadBuffer(int64_t bytes) {
   thread_local c10::DataPtr buffer;
   thread_local int64_t capacity = 0;
   if (bytes > capacity) {
-    buffer = AllocateOnHost(bytes);
-    capacity = bytes;
+    buffer = AllocateOnHost(WithHugePages(bytes));
+    capacity = WithHugePages(bytes);
   }
   return buffer.get();
 }
@@ -42,7 +58,7 @@ CPUContext::CPUContext(int threads)
     : DeviceContext(kHost), threads_(threads > 0 ? threads : omp_get_max_threads()) {}
 
 int CPUContext::ThreadsFor(int64_t elements) const {
-  return static_cast<int>(std::clamp<int64_t>(elements / kElementsPerThread, 1, threads_));
+  return static_cast<int>(std::clamp<int64_t>(elements / kWorthAThread, 1, threads_));
 }
 
 void CPUContext::ParallelFor(int64_t count, int64_t cost,

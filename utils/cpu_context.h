@@ -8,6 +8,10 @@ namespace doppio {
 
 c10::DataPtr AllocateOnHost(int64_t bytes);
 
+// For memory that every run walks through, such as packed weights. It lies on huge pages, shared with others
+// that are small. Otherwise the walk would wait for the page tables more than for the memory.
+std::shared_ptr<void> AllocateHot(int64_t bytes);
+
 // The calling thread's own memory, for what would overflow a small stack. The next call may move it.
 void* ThreadBuffer(int64_t bytes);
 
@@ -15,6 +19,9 @@ void* ThreadBuffer(int64_t bytes);
 class CPUContext final : public DeviceContext {
  public:
   static constexpr DeviceType kDeviceType = DeviceType::CPU;
+
+  // Elements: about what a core handles while a team wakes.
+  static constexpr int64_t kWorthAThread = 16384;
 
   // 0 threads: as many as OpenMP would use.
   explicit CPUContext(int threads = 0);

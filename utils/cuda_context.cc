@@ -114,6 +114,12 @@ void CUDAContext::Copy(void* to, const void* from, int64_t bytes) {
 
 void CUDAContext::Synchronize() { CheckCuda(cudaStreamSynchronize(stream())); }
 
+void CUDAContext::ReleaseMemory() {
+  DeviceContext::ReleaseMemory();
+  Synchronize();
+  CheckCuda(cudaMemPoolTrimTo(queue_->pool, 0));
+}
+
 int64_t CUDAContext::PeakBytes() const {
   uint64_t bytes = 0;
   CheckCuda(cudaMemPoolGetAttribute(queue_->pool, cudaMemPoolAttrUsedMemHigh, &bytes));

@@ -57,6 +57,7 @@ class CUDAContext final : public DeviceContext {
   void Copy(void* to, const void* from, int64_t bytes) override;
   void Synchronize() override;
   int64_t PeakBytes() const override;
+  void ReleaseMemory() override;
   IndexFault* index_fault() override;
 
  private:

@@ -11,11 +11,16 @@ class NestedNet {
  public:
   NestedNet(const Arguments& args, const char* name, Workspace& workspace, const Placement& placement)
       : name_(name) {
-    if (const auto def = args.Net(name))
-      Within([&] { return name_; }, [&] { net_.emplace(*def, workspace, placement); });
+    const auto def = args.Net(name);
+    if (def == nullptr) return;
+    Within([&] { return name_; },
+           [&] {
+             net_ = placement.build_nested ? placement.build_nested(*def, workspace, placement)
+                                           : std::make_unique<Net>(*def, workspace, placement);
+           });
   }
 
-  void Require() const { Enforce(net_.has_value(), "it needs the argument {}", name_); }
+  void Require() const { Enforce(net_ != nullptr, "it needs the argument {}", name_); }
 
   void Queue() {
     if (net_) Within([&] { return name_; }, [&] { net_->Queue(); });
@@ -23,7 +28,7 @@ class NestedNet {
 
  private:
   const char* name_;
-  std::optional<Net> net_;
+  std::unique_ptr<Executor> net_;
 };
 
 // The value of a blob that holds a single one of these types. It waits for the device.

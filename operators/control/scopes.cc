@@ -75,7 +75,8 @@ DOPPIO_CONTROL_OPERATOR(Alias, AliasStep)
         "Makes Y another name for X's elements. A write to either shows in both, unless it changes the type "
         "or size.")
     .Inputs({"X"})
-    .Outputs({"Y"});
+    .Outputs({"Y"})
+    .Impure();
 DOPPIO_SYNONYM(AliasWithName, Alias).Ignores({"name", "is_backward"});
 
 }  // namespace

@@ -1,21 +1,12 @@
 #include "doppio/operators/conv/conv.h"
 
+#include "doppio/core/facts.h"
+#include "doppio/operators/channel_layout.h"
 #include "doppio/operators/conv/unfold.h"
-#include "doppio/operators/pointwise/arithmetic.h"
-#include "doppio/utils/math/functors.h"
 #include "doppio/utils/math/gemm.h"
 
 namespace doppio {
 namespace {
-
-struct AddBias {
-  bool rectifies;
-
-  template <class T>
-  DOPPIO_INLINE T operator()(T sum, T bias) const {
-    return rectifies ? Relu{}(sum + bias) : sum + bias;
-  }
-};
 
 // A pointwise convolution's input already is its unfolded matrix.
 bool NeedsUnfolding(const Window& window) { return window.channels > 0 && !window.is_pointwise(); }
@@ -52,11 +43,50 @@ math::GemmShape ProductOf(const ConvShape& shape) {
 }  // namespace
 
 template <class Context>
+ConvOp<Context>::ConvOp(const Arguments& args)
+    : epilogue_(args), has_prologue_(Epilogue::HasPrologue(args.inputs())), arguments_(args) {
+  if (args.type() != "FusedConv") return;
+  Enforce(args.inputs() != 5, "it takes all of center, scale and shift, or none");
+  prologue_limits_ = LimitsFrom(args, "prologue_");
+  Enforce(has_prologue_ || prologue_limits_.are_open(), "it has limits for a prologue, but no prologue");
+  sources_ = args.Ints("sources");
+}
+
+template <class Context>
 TensorTypes ConvOp<Context>::Infer(Inputs in) const {
   in[0].ExpectType(kFloats);
   for (const Input& parameters : in.slice(1)) parameters.ExpectTypeOf(in[0]);
   const ConvShape shape = ShapeOf(in);
-  return {{shape.dtype, shape.window.OutputDims(shape.filters)}};
+  const TensorType y{shape.dtype, shape.window.OutputDims(shape.filters)};
+  epilogue_.Check(in, y);
+  if (!has_prologue_ && sources_.empty()) return {y};
+
+  Enforce(ReadsChannelsFreely(shape),
+          "a prologue and sources need the CPU's default engine, float32, NHWC and a 1 by 1 kernel without "
+          "padding");
+  const int64_t channels = shape.window.channels;
+  for (const Input& vector : in.slice(in.size() - (has_prologue_ ? 3 : 0))) vector.ExpectCount(channels);
+  const auto is_channel = [&](int64_t source) { return source >= 0 && source < channels; };
+  Enforce(sources_.empty() || (sources_.size() == channels && std::ranges::all_of(sources_, is_channel)),
+          "sources must list {} channels, each below that", channels);
+  return {y};
+}
+
+template <class Context>
+void ConvOp<Context>::State(Inputs in, Facts& facts) const {
+  const ConvShape shape = ShapeOf(in);
+  const Window& window = shape.window;
+  facts.per_example = true;
+  facts.limits = epilogue_.limits;
+  if (!epilogue_.has_residual || window.channels_last)
+    facts.order = {.channels_last = window.channels_last, .images = 2};
+  if (shape.dtype != ScalarType::Float || in[1].count() == 0) return;
+  facts.product = {.fused_type = "FusedConv",
+                   .channel_axis = ChannelAxis(in[0], window.channels_last),
+                   .groups = shape.groups,
+                   .is_depthwise = shape.groups == window.channels && shape.groups == shape.filters,
+                   .reads_channels_freely = ReadsChannelsFreely(shape),
+                   .has_sources = !sources_.empty()};
 }
 
 template <class Context>
@@ -92,16 +122,7 @@ void ConvOp<Context>::Run(Context& context, Inputs in, Outputs out) const {
 
 template <class Context>
 void ConvOp<Context>::Finish(Context& context, Inputs in, const Output& y) const {
-  Dims per_channel(y.rank(), 1);
-  per_channel[ShapeOf(in).window.channels_last ? y.rank() - 1 : 1] = in[2].count();
-  Dispatch(kFloats, y.dtype, [&]<class T>() {
-    const Span<const T> sums{y.data<T>(), y.dims};
-    if (in.has(2)) {
-      math::Map(context, AddBias{rectifies_}, y.as<T>(), sums, in[2].as<T>(per_channel));
-    } else if (rectifies_) {
-      math::Map(context, Relu{}, y.as<T>(), sums);
-    }
-  });
+  ApplyEpilogue(context, epilogue_, in[2].pointer, ChannelAxis(y, arguments_.channels_last()), in, y);
 }
 
 template class ConvOp<BackendContext>;
@@ -109,8 +130,8 @@ template class ConvOp<BackendContext>;
 DOPPIO_OPERATOR(Conv, ConvOp<Context>)
     .Doc(
         "Convolution over one to three spatial axes. W is [filters, channels / group, kernel...] in NCHW, "
-        "and has its channels last in NHWC. The engines are CUDNN and ONEDNN, which are the defaults where "
-        "present, and GEMM.")
+        "and has its channels last in NHWC. The engines are CUDNN and PACKED, which are the defaults on a "
+        "GPU and on the CPU, and GEMM.")
     .With(ConvArguments::Declare)
     .PackedInput(1);
 
@@ -120,5 +141,16 @@ DOPPIO_SYNONYM(Conv1D, Conv);
 DOPPIO_SYNONYM(Conv2D, Conv);
 DOPPIO_SYNONYM(Conv3D, Conv);
 DOPPIO_SCHEMA(ConvRelu).RunsAs("Conv").Doc("Conv, and then Relu.");
+
+DOPPIO_SCHEMA(FusedConv)
+    .RunsAs("Conv")
+    .Doc(
+        "Conv with what the compiler fuses into it. Y = Conv(prologue(X)) + residual, between limits. The "
+        "prologue is ScaleChannels, with the last three of six or seven inputs.")
+    .Inputs({"X", "W", "b", "[residual]", "[center]", "[scale]", "[shift]"})
+    .With(DeclareLimits)
+    .Arg("prologue_min", "The prologue's lower limit.")
+    .Arg("prologue_max", "Its upper limit.")
+    .Arg("sources", "For each channel that W sees, the channel of X that it is. Default: in order.");
 
 }  // namespace doppio

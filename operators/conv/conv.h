@@ -2,30 +2,38 @@
 
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/conv_shape.h"
+#include "doppio/operators/linear/fusion.h"
 
 namespace doppio {
 
 // Convolution by unfolding the windows into a matrix, which works for every type and shape on both devices.
-// The engines that call a library derive from it, and leave to it what the library cannot do.
+// The faster engines derive from it, and leave to it what they cannot do.
 template <class Context>
 class ConvOp : public Operator<Context> {
  public:
-  explicit ConvOp(const Arguments& args) : arguments_(args), rectifies_(args.type() == "ConvRelu") {}
+  explicit ConvOp(const Arguments& args);
 
   TensorTypes Infer(Inputs in) const final;
   double MultiplyAdds(Inputs in) const final { return ShapeOf(in).MultiplyAdds(); }
+  void State(Inputs in, Facts& facts) const override;
   int64_t Prepare(Context& context, Inputs in, Outputs out) override;
   void Run(Context& context, Inputs in, Outputs out) const override;
 
  protected:
   ConvShape ShapeOf(Inputs in) const { return arguments_.ShapeOf(in); }
 
-  // Adds the bias, if there is one, and rectifies.
+  // Whether it can take a prologue, and sources.
+  virtual bool ReadsChannelsFreely(const ConvShape& /*shape*/) const { return false; }
+
   void Finish(Context& context, Inputs in, const Output& y) const;
+
+  Epilogue epilogue_;
+  bool has_prologue_;
+  math::Limits prologue_limits_;
+  Dims sources_;
 
  private:
   ConvArguments arguments_;
-  bool rectifies_;
 };
 
 extern template class ConvOp<BackendContext>;

@@ -33,6 +33,7 @@ class ConvArguments {
 
   static void Declare(OperatorSchema& schema);
 
+  bool channels_last() const { return window_.channels_last(); }
   ConvShape ShapeOf(Inputs in) const;
 
  protected:

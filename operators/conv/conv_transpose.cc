@@ -1,3 +1,4 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/conv_shape.h"
 #include "doppio/operators/conv/unfold.h"
@@ -41,6 +42,11 @@ class ConvTransposeOp final : public ScratchOperator<Context> {
   }
 
   double MultiplyAdds(Inputs in) const override { return arguments_.ShapeOf(in).MultiplyAdds(); }
+
+  void State(Inputs in, Facts& facts) const override {
+    StateEitherOrder(arguments_.ShapeOf(in).window.channels_last, facts);
+    facts.order->images = 2;
+  }
 
   void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const override {
     if (out[0].count() == 0) return;

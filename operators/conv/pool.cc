@@ -1,6 +1,8 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_rows.h"
 #include "doppio/utils/math/elementary.h"
+#include "doppio/utils/math/packed_conv.h"
 #include "doppio/utils/math/reduce.h"
 
 namespace doppio {
@@ -68,6 +70,7 @@ struct PoolRow {
   float padded_count;  // if the padding counts, and else 0
   const T* x;
   T* y;
+  int64_t x_pitch, y_pitch;
 
   DOPPIO_INLINE void operator()(int64_t row, math::Strip strip) const {
     const auto place = rows(row);
@@ -91,7 +94,7 @@ struct PoolRow {
         const int64_t pixel = (d * window.input[1] + h) * window.input[2];
         if (window.channels_last) {
           for (int64_t w = first[2]; w < end[2]; ++w) {
-            const T* from = x + place[0] + (pixel + w) * length;
+            const T* from = x + place[0] + (pixel + w) * x_pitch;
             strip.Each([&](int slot, int64_t column) { take(slot, column, from[column]); });
           }
         } else {
@@ -108,7 +111,7 @@ struct PoolRow {
     const auto lines = static_cast<float>((end[0] - first[0]) * (end[1] - first[1]));
     const auto write = [&](int slot, int64_t column, int64_t inside) {
       const float count = padded_count > 0 ? padded_count : lines * static_cast<float>(inside);
-      y[row * length + column] = pool.Result(is_large ? earlier[slot] : results[slot], count);
+      y[row * y_pitch + column] = pool.Result(is_large ? earlier[slot] : results[slot], count);
     };
     const int64_t span = window.channels_last ? end[2] - first[2] : window.kernel[2];
     strip.Each([&](int slot, int64_t column) { write(slot, column, span); });
@@ -142,6 +145,12 @@ class PoolOp final : public Operator<Context> {
     return {{x.dtype, window.OutputDims(window.channels)}};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    StateEitherOrder(window_.channels_last(), facts);
+    facts.takes_pitch = window_.channels_last() && !IsGlobal(WindowOver(in[0]));
+    if (facts.takes_pitch) facts.pitched_inputs = {0};
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input& x = in[0];
     const Window window = WindowOver(x);
@@ -150,16 +159,22 @@ class PoolOp final : public Operator<Context> {
       return math::Reduce(context, reduction, x.dims, out[0].dims, x, out[0]);
     }
     if (out[0].count() == 0) return;
+    if constexpr (Context::kDeviceType == DeviceType::CPU && !std::is_same_v<Pool, LpPool>) {
+      if (x.dtype == ScalarType::Float && math::SmallPool::Suits(window)) {
+        return math::SmallPool{window, std::is_same_v<Pool, MaxPool>, counts_padding_}.Run(
+            context, {x.data<float>(), x.row_pitch()}, {out[0].data<float>(), out[0].row_pitch()});
+      }
+    }
     WindowRows rows;
     rows.PushAxes(window.output, window.stride, Window::kAxes - (window.channels_last ? 0 : 1));
     const int64_t images = window.batch * (window.channels_last ? 1 : window.channels);
-    rows.Push(images, {x.count() / images});
+    rows.Push(images, {x.count(0, x.rank() - 1) / images * x.row_pitch()});
     const int64_t length = out[0].dims.back();
     const float padded_count = counts_padding_ ? static_cast<float>(window.kernel_area()) : 0;
     Dispatch(Pool::kTypes, x.dtype, [&]<class T>() {
       math::ForEachStrip(context, rows.count(), length, window.kernel_area(),
                          PoolRow<T, Pool>{rows, window, StridedRow(window), length, pool_, padded_count,
-                                          x.data<T>(), out[0].data<T>()});
+                                          x.data<T>(), out[0].data<T>(), x.row_pitch(), out[0].row_pitch()});
     });
   }
 

@@ -4,13 +4,6 @@
 
 namespace doppio {
 
-Dims Window::DimsOf(const Sizes& image, int64_t image_channels) const {
-  Dims dims = Last(image, rank);
-  dims.insert(channels_last ? dims.end() : dims.begin(), image_channels);
-  dims.insert(dims.begin(), batch);
-  return dims;
-}
-
 Dims StridesInOrder(IntArrayRef dims, int spatial_rank, bool channels_last) {
   if (!channels_last) return DenseStrides(dims);
   Dims stored(dims);

@@ -1,48 +1,12 @@
-// The sliding window that convolutions and pooling share.
+// The arguments that describe a Window.
 #pragma once
-
-#include <array>
 
 #include "doppio/core/arguments.h"
 #include "doppio/core/operand.h"
 #include "doppio/core/schema.h"
+#include "doppio/utils/window.h"
 
 namespace doppio {
-
-// A window over one input. It always has three spatial axes; the leading ones that the input lacks have
-// size 1.
-struct Window {
-  static constexpr int kAxes = 3;
-  using Sizes = std::array<int64_t, kAxes>;
-
-  bool channels_last = false;
-  int rank = 0;  // the input's spatial axes
-  int64_t batch = 0;
-  int64_t channels = 0;
-  Sizes input{1, 1, 1};
-  Sizes output{1, 1, 1};
-  Sizes kernel{1, 1, 1};
-  Sizes stride{1, 1, 1};
-  Sizes dilation{1, 1, 1};
-  Sizes pad_before{};  // can be negative under SAME padding, as in Caffe2
-  Sizes pad_after{};   // equal to pad_before wherever that gives the same output
-
-  int64_t input_area() const { return Product(input); }
-  int64_t output_area() const { return Product(output); }
-  int64_t kernel_area() const { return Product(kernel); }
-
-  // Whether each output pixel reads just the input pixel at its own place.
-  bool is_pointwise() const { return kernel_area() == 1 && output == input && Product(stride) == 1; }
-
-  // The last `count` of three sizes.
-  static Dims Last(const Sizes& sizes, int count) { return {sizes.end() - count, sizes.end()}; }
-
-  Dims InputDims() const { return DimsOf(input, channels); }
-  Dims OutputDims(int64_t output_channels) const { return DimsOf(output, output_channels); }
-  Dims DimsOf(const Sizes& image, int64_t image_channels) const;
-
-  auto operator<=>(const Window&) const = default;
-};
 
 // Libraries list the channels just before the spatial axes in either order, and take the real one from the
 // strides.

@@ -1,6 +1,7 @@
 // What the operators share that pool regions of a feature map into grids of bins.
 #pragma once
 
+#include "doppio/core/facts.h"
 #include "doppio/operators/detection/boxes.h"
 #include "doppio/utils/fixed_divisor.h"
 #include "doppio/utils/math/copy.h"
@@ -82,6 +83,11 @@ class RegionOp : public ScratchOperator<Context> {
     return {{x.dtype, dims}, {ScalarType::Int, dims}};
   }
 
+  void State(Inputs /*in*/, Facts& facts) const final {
+    facts.order = {.channels_last = channels_last_, .prefers_last = true};
+    facts.has_optional_outputs = true;
+  }
+
   void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const final {
     const Input &x = in[0], &regions = in[1];
     if (out[0].count() == 0) return;
@@ -94,7 +100,7 @@ class RegionOp : public ScratchOperator<Context> {
     // A multiple of 16 regions keeps each pass aligned.
     const int64_t step = RoundUp(ItemsInPass<Context>(total, out[0].row_bytes()), 16);
     const Data moved{scratch.Take<char>(x.bytes()), x.dtype};
-    std::vector<Output> pooled = out.vec();
+    SmallVector<Output, 2> pooled(out.begin(), out.end());
     for (Output& y : pooled) y.pointer = scratch.Take<char>(step * y.row_bytes());
     if (scratch.measures()) return;
     math::Transpose(context, x.dims, {0, 2, 3, 1}, x, moved);

@@ -1,4 +1,5 @@
 // Operators that pad or crop images.
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/image/remap.h"
 #include "doppio/utils/math/bits.h"
@@ -90,6 +91,10 @@ class PadImageOp final : public Operator<Context> {
     const TensorType y{x.dtype, margins_.Around(x, x.dims)};
     if (mode_ != Mode::kConstant && x.count() == 0 && y.count() > 0) x.Refuse("have pixels to repeat");
     return {y};
+  }
+
+  void State(Inputs /*in*/, Facts& facts) const override {
+    StateEitherOrder(margins_.channels_last(), facts);
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {

@@ -1,3 +1,4 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/image/remap.h"
 
@@ -71,6 +72,8 @@ class ResizeNearestOp final : public Operator<Context> {
   explicit ResizeNearestOp(const Arguments& args) : scales_(args) {}
 
   TensorTypes Infer(Inputs in) const override { return {scales_.Resized(in)}; }
+
+  void State(Inputs /*in*/, Facts& facts) const override { StateEitherOrder(scales_.channels_last(), facts); }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     const RemapShape shape(in[0].dims, out[0].dims, scales_.channels_last());

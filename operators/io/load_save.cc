@@ -143,7 +143,8 @@ DOPPIO_CONTROL_OPERATOR(Load, LoadStep)
     .Arg("load_all", "Whether to make a blob of every tensor. Default 0.")
     .Arg("allow_incomplete", "Whether an output may be missing from the files. Default 0.")
     .Ignores({"keep_device", "shape"})
-    .MakesUnlistedBlobs("load_all");
+    .MakesUnlistedBlobs("load_all")
+    .Impure();
 
 DOPPIO_CONTROL_OPERATOR(Save, SaveStep)
     .Doc(
@@ -152,7 +153,8 @@ DOPPIO_CONTROL_OPERATOR(Save, SaveStep)
     .Inputs({"blobs..."})
     .With(FileStep::Declare)
     .Arg("blob_name_overrides", "The name to store each input under. Default: its own.")
-    .Arg("chunk_size", "The most elements in a record; 0 for no limit. Default 1000000.");
+    .Arg("chunk_size", "The most elements in a record; 0 for no limit. Default 1000000.")
+    .Impure();
 
 DOPPIO_CONTROL_OPERATOR(GivenTensorStringFill, StringFillStep)
     .Doc("A tensor of the listed strings. Only Save, Print and Alias take strings.")

@@ -21,6 +21,11 @@ struct ChannelShuffleRule {
         .Arg("kernel", "No effect. Old versions of Caffe2 demanded it.");
   }
 
+  void State(Facts& facts) const {
+    StateEitherOrder(channels_last, facts);
+    facts.shuffled_groups = groups;
+  }
+
   Permuting operator()(const Input& x) const {
     const ChannelLayout layout(x, channels_last);
     if (layout.channels % groups != 0)
@@ -71,6 +76,8 @@ struct ChannelInterleaveRule {
 template <class Rule>
 struct Inverse : Rule {
   using Rule::Rule;
+
+  void State(Facts& facts) const = delete;
 
   Permuting operator()(const Input& dy) const {
     Permuting permuting = Rule::operator()(dy);

@@ -42,6 +42,11 @@ template <bool kToChannelsLast>
 struct OrderSwitchRule {
   explicit OrderSwitchRule(const Arguments& /*args*/) {}
 
+  static void State(Facts& facts) {
+    facts.moves_channels_last = kToChannelsLast;
+    facts.per_example = true;
+  }
+
   Permuting operator()(const Input& x) const {
     x.ExpectRank(2);
     Dims axes = InOrder(x.rank());

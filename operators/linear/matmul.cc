@@ -1,4 +1,6 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
+#include "doppio/operators/conv/packed_weights.h"
 #include "doppio/utils/math/broadcast_layout.h"
 #include "doppio/utils/math/gemm.h"
 
@@ -49,7 +51,7 @@ template <class Context, bool kWeightsTransposed>
 class FullyConnectedOp final : public ProductOp<Context> {
  public:
   explicit FullyConnectedOp(const Arguments& args)
-      : axis_(args.Int("axis", 1)), axis_w_(args.Int("axis_w", 1)) {}
+      : axis_(args.Int("axis", 1)), axis_w_(args.Int("axis_w", 1)), epilogue_(args) {}
 
   TensorTypes Infer(Inputs in) const override {
     const Input &x = in[0], &bias = in[2];
@@ -58,20 +60,54 @@ class FullyConnectedOp final : public ProductOp<Context> {
     bias.ExpectCount(features);
     Dims dims(x.dims.begin(), x.dims.begin() + x.Axis(axis_));
     dims.push_back(features);
+    epilogue_.Check(in, {x.dtype, dims});
     return {{x.dtype, dims}};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    facts.limits = epilogue_.limits;
+    if (!kWeightsTransposed && in[0].dtype == ScalarType::Float && in[1].count() > 0 &&
+        in[1].dims[0] == in[2].count())
+      facts.product = {.fused_type = "FusedFC", .channel_axis = in[0].Axis(axis_)};
+  }
+
+  int64_t Prepare(Context& context, Inputs in, Outputs out) override {
+    shape_ = Shape(in);
+    packed_.reset();
+    if constexpr (kCanPack) {
+      // With fewer rows all the time goes to reading the weights, which need no second copy for that.
+      constexpr int64_t kLeastRows = 5;
+      if (in[1].source != nullptr && in[1].dtype == ScalarType::Float && in[1].count() > 0 &&
+          shape_.m >= kLeastRows) {
+        const Window::Sizes line = {1, 1, shape_.m};
+        packed_.emplace(context, math::ConvProblem{{true, 1, 1, shape_.k, line, line}, shape_.n}, in[1]);
+      }
+    }
+    return ProductOp<Context>::Prepare(context, in, out);
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
-    math::Gemm(context, Shape(in), in[0], in[1], in[2].pointer, out[0]);
+    if constexpr (kCanPack) {
+      if (packed_)
+        return packed_->Run(context, in, epilogue_, {in[0].data<float>(), shape_.k},
+                            {out[0].data<float>(), shape_.n});
+    }
+    math::Gemm(context, shape_, in[0], in[1], in[2].pointer, out[0]);
+    ApplyEpilogue(context, epilogue_, nullptr, 0, in, out[0]);
   }
 
  private:
+  static constexpr bool kCanPack = Context::kDeviceType == DeviceType::CPU && !kWeightsTransposed;
+
   math::GemmShape Shape(Inputs in) const override {
     return ShapeOfProduct(in[0], axis_, false, in[1], axis_w_, !kWeightsTransposed);
   }
 
   int64_t axis_;
   int64_t axis_w_;
+  Epilogue epilogue_;
+  math::GemmShape shape_{};
+  std::optional<PackedWeights> packed_;
 };
 
 template <class Context>
@@ -183,6 +219,12 @@ void DeclareFullyConnected(OperatorSchema& schema) {
 DOPPIO_OPERATOR(FC, FullyConnectedOp<Context, false>)
     .Doc("A fully connected layer. Y = X W' + b, where W is [outputs, features].")
     .With(DeclareFullyConnected);
+
+DOPPIO_SCHEMA(FusedFC)
+    .RunsAs("FC")
+    .Doc("FC with what the compiler fuses into it. Y = FC(X) + residual, between limits.")
+    .Inputs({"X", "W", "b", "[residual]"})
+    .With(DeclareLimits);
 
 DOPPIO_OPERATOR(FCTransposed, FullyConnectedOp<Context, true>)
     .Doc("A fully connected layer. Y = X W + b, where W is [features, outputs].")

@@ -1,6 +1,8 @@
 // A scale and a shift for each channel. AffineChannel is CWiseLinear with both, and without its options.
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/channel_layout.h"
+#include "doppio/operators/linear/fusion.h"
 #include "doppio/utils/math/functors.h"
 #include "doppio/utils/math/normalize.h"
 
@@ -56,6 +58,16 @@ class ChannelAffineOp final : public Operator<Context> {
     return {in[0]};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    StateEitherOrder(channels_last_, facts);
+    if (!HasConstantParameters(in)) return;
+    Affine& affine = facts.affine.emplace(Affine{.axis = ChannelAxis(in[0], channels_last_)});
+    if (linear_.has_scale) affine.scale = Affine::NumbersOf(in[1]);
+    if (linear_.has_bias) (linear_.bias_first ? affine.center : affine.shift) = Affine::NumbersOf(in.back());
+    for (double& center : affine.center) center = -center;
+    if (linear_.relu) facts.limits = math::kRelu;
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const ChannelLayout layout(in[0], channels_last_);
     const Dims dims = layout.dims();
@@ -73,6 +85,47 @@ class ChannelAffineOp final : public Operator<Context> {
  private:
   bool channels_last_;
   Linear linear_;
+};
+
+struct ScaleAround {
+  math::Limits limits;
+
+  DOPPIO_INLINE float operator()(float x, float center, float scale, float shift) const {
+    return limits((x - center) * scale + shift);
+  }
+};
+
+template <class Context>
+class ScaleChannelsOp final : public Operator<Context> {
+ public:
+  explicit ScaleChannelsOp(const Arguments& args)
+      : channels_last_(args.ChannelsLast()), limits_(LimitsFrom(args)) {}
+
+  TensorTypes Infer(Inputs in) const override {
+    in[0].ExpectType(kFloat32);
+    for (const Input& parameters : in.slice(1))
+      ExpectParameters(in[0], parameters, ChannelLayout(in[0], channels_last_).channels);
+    return {in[0]};
+  }
+
+  void State(Inputs in, Facts& facts) const override {
+    StateEitherOrder(channels_last_, facts);
+    facts.limits = limits_;
+    if (!HasConstantParameters(in)) return;
+    facts.affine = {0, ChannelAxis(in[0], channels_last_), Affine::NumbersOf(in[1]), Affine::NumbersOf(in[2]),
+                    Affine::NumbersOf(in[3])};
+  }
+
+  void Run(Context& context, Inputs in, Outputs out) const override {
+    const ChannelLayout layout(in[0], channels_last_);
+    const Dims dims = layout.dims(), vector = layout.per_channel();
+    math::Map(context, ScaleAround{limits_}, out[0].as<float>(dims), in[0].as<float>(dims),
+              in[1].as<float>(vector), in[2].as<float>(vector), in[3].as<float>(vector));
+  }
+
+ private:
+  bool channels_last_;
+  math::Limits limits_;
 };
 
 template <class Context>
@@ -169,6 +222,16 @@ DOPPIO_GRADIENT(AffineChannel) {
     g.Add("AffineChannelGradient", {g.GO(0), g.I(1)}, {g.GI(0)});
   }
 }
+
+DOPPIO_OPERATOR(ScaleChannels, ScaleChannelsOp<Context>)
+    .Doc(
+        "Y = (X - center) * scale + shift, for each float32 channel, between limits. The compiler merges "
+        "affine operators into it.")
+    .Inputs({"X", "center", "scale", "shift"})
+    .Outputs({"Y"})
+    .Order()
+    .With(DeclareLimits)
+    .InPlace(0, 0);
 
 DOPPIO_OPERATOR(CWiseLinear, ChannelAffineOp<Context, true>)
     .Doc("Y = A * X + B, or A * (X + B), for each channel, with an optional ReLU. Caffe2 does not have it.")

@@ -1,6 +1,8 @@
 // GroupNorm, and InstanceNorm, which is GroupNorm with a group for each channel.
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/channel_layout.h"
+#include "doppio/operators/linear/fusion.h"
 #include "doppio/utils/math/normalize.h"
 #include "doppio/utils/math/reduce.h"
 
@@ -37,7 +39,7 @@ struct GroupNormArguments {
 template <class Context, Kind kKind>
 class GroupNormOp final : public Operator<Context> {
  public:
-  explicit GroupNormOp(const Arguments& args) : args_(args, kKind) {}
+  explicit GroupNormOp(const Arguments& args) : args_(args, kKind), relu_(args.Flag("relu")) {}
 
   TensorTypes Infer(Inputs in) const override {
     const Input& x = in[0];
@@ -49,6 +51,11 @@ class GroupNormOp final : public Operator<Context> {
     return {x, statistics, statistics};
   }
 
+  void State(Inputs /*in*/, Facts& facts) const override {
+    StateEitherOrder(args_.channels_last, facts);
+    facts.has_optional_outputs = facts.takes_relu = true;
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     math::Normalize(context, {.shape = args_.Shape(in[0]),
                               .epsilon = args_.epsilon,
@@ -56,11 +63,13 @@ class GroupNormOp final : public Operator<Context> {
                               .gamma = in[1],
                               .beta = in[2],
                               .y = out[0],
-                              .saved = {.mean = out[1], .spread = out[2]}});
+                              .saved = {.mean = out[1], .spread = out[2]},
+                              .relu = relu_});
   }
 
  private:
   GroupNormArguments args_;
+  bool relu_;
 };
 
 template <class Context, Kind kKind>
@@ -128,6 +137,7 @@ DOPPIO_OPERATOR(GroupNorm, GroupNormOp<Context, Kind::kGroup>)
     .Inputs({"X", "gamma", "beta"})
     .Outputs({"Y", "[mean]", "[inv_std]"})
     .With(GroupNormArguments::DeclareWithGroup)
+    .With(DeclareRelu)
     .InPlace(0, 0);
 
 DOPPIO_OPERATOR(GroupNormGradient, GroupNormGradientOp<Context, Kind::kGroup>)
@@ -138,6 +148,7 @@ DOPPIO_OPERATOR(GroupNormGradient, GroupNormGradientOp<Context, Kind::kGroup>)
     .InPlace(0, 0);
 
 DOPPIO_GRADIENT(GroupNorm) {
+  RefuseRelu(g.arguments());
   g.Add("GroupNormGradient", {g.GO(0), g.I(0), g.I(1), g.I(2), g.O(1), g.O(2)}, {g.GI(0), g.GI(1), g.GI(2)});
 }
 
@@ -146,6 +157,7 @@ DOPPIO_OPERATOR(InstanceNorm, GroupNormOp<Context, Kind::kInstance>)
     .Inputs({"X", "scale", "bias"})
     .Outputs({"Y", "[mean]", "[inv_std]"})
     .With(GroupNormArguments::Declare)
+    .With(DeclareRelu)
     .InPlace(0, 0);
 
 DOPPIO_OPERATOR(InstanceNormGradient, GroupNormGradientOp<Context, Kind::kInstance>)
@@ -156,6 +168,7 @@ DOPPIO_OPERATOR(InstanceNormGradient, GroupNormGradientOp<Context, Kind::kInstan
     .InPlace(3, 0);
 
 DOPPIO_GRADIENT(InstanceNorm) {
+  RefuseRelu(g.arguments());
   GradientBuilder::Names inputs = {g.I(0), g.I(1), g.I(2), g.GO(0)};
   for (int output = 1; output < g.arguments().outputs(); ++output) inputs.push_back(g.O(output));
   g.Add("InstanceNormGradient", inputs, {g.GI(0), g.GI(1), g.GI(2)});

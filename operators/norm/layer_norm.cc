@@ -1,5 +1,7 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/channel_layout.h"
+#include "doppio/operators/linear/fusion.h"
 #include "doppio/utils/math/normalize.h"
 
 namespace doppio {
@@ -29,7 +31,7 @@ struct LayerNormArguments {
 template <class Context>
 class LayerNormOp final : public Operator<Context> {
  public:
-  explicit LayerNormOp(const Arguments& args) : args_(args) {
+  explicit LayerNormOp(const Arguments& args) : args_(args), relu_(args.Flag("relu")) {
     Enforce(args.inputs() == (args_.affine ? 3 : 1),
             "it takes gamma and beta exactly if elementwise_affine is set");
   }
@@ -44,6 +46,10 @@ class LayerNormOp final : public Operator<Context> {
     return {x, statistics, statistics};
   }
 
+  void State(Inputs /*in*/, Facts& facts) const override {
+    facts.has_optional_outputs = facts.takes_relu = true;
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     math::Normalize(context, {.shape = args_.Shape(in[0]),
                               .epsilon = args_.epsilon,
@@ -51,11 +57,13 @@ class LayerNormOp final : public Operator<Context> {
                               .gamma = in[1],
                               .beta = in[2],
                               .y = out[0],
-                              .saved = {.mean = out[1], .spread = out[2], .spread_is_std = true}});
+                              .saved = {.mean = out[1], .spread = out[2], .spread_is_std = true},
+                              .relu = relu_});
   }
 
  private:
   LayerNormArguments args_;
+  bool relu_;
 };
 
 template <class Context>
@@ -104,6 +112,7 @@ DOPPIO_OPERATOR(LayerNorm, LayerNormOp<Context>)
     .Inputs({"X", "[gamma]", "[beta]"})
     .Outputs({"Y", "[mean]", "[std]"})
     .With(LayerNormArguments::Declare)
+    .With(DeclareRelu)
     .InPlace(0, 0);
 
 DOPPIO_OPERATOR(LayerNormGradient, LayerNormGradientOp<Context>)
@@ -114,6 +123,7 @@ DOPPIO_OPERATOR(LayerNormGradient, LayerNormGradientOp<Context>)
     .InPlace(0, 0);
 
 DOPPIO_GRADIENT(LayerNorm) {
+  RefuseRelu(g.arguments());
   if (LayerNormArguments(g.arguments()).affine) {
     g.Add("LayerNormGradient", {g.GO(0), g.O(0), g.O(1), g.O(2), g.I(0), g.I(1)},
           {g.GI(0), g.GI(1), g.GI(2)});

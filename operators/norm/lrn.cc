@@ -1,3 +1,4 @@
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/channel_layout.h"
 #include "doppio/utils/fixed_divisor.h"
@@ -73,6 +74,11 @@ class LRNOp final : public Operator<Context> {
     in[0].ExpectType(kFloats);
     in[0].ExpectRank(2);
     return {in[0], in[0]};
+  }
+
+  void State(Inputs /*in*/, Facts& facts) const override {
+    StateEitherOrder(channels_last_, facts);
+    facts.has_optional_outputs = true;
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {

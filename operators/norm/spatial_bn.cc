@@ -1,4 +1,5 @@
 // Batch normalisation: with stored statistics, with this batch's, and with sums over several batches.
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/operators/channel_layout.h"
 #include "doppio/utils/math/functors.h"
@@ -97,6 +98,17 @@ class SpatialBNOp final : public Operator<Context> {
       return old.count() == channels ? TensorType(old) : statistics;
     };
     return {x, running(in[3]), running(in[4]), statistics, statistics};
+  }
+
+  void State(Inputs in, Facts& facts) const override {
+    if (!args_.is_test) return;
+    StateEitherOrder(args_.channels_last, facts);
+    if (!HasConstantParameters(in)) return;
+    Affine& affine =
+        facts.affine.emplace(Affine{0, ChannelAxis(in[0], args_.channels_last), Affine::NumbersOf(in[3]),
+                                    Affine::NumbersOf(in[1]), Affine::NumbersOf(in[2])});
+    for (size_t c = 0; c < affine.scale.size(); ++c)
+      affine.scale[c] /= std::sqrt(in[4].data<float>()[c] + args_.epsilon);
   }
 
   int64_t Prepare(Context& /*context*/, Inputs in, Outputs /*out*/) override {

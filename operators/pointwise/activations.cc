@@ -11,7 +11,14 @@ DOPPIO_INLINE T SoftplusOf(T x) {
   return Relu{}(x) + std::log1p(math::Exp(-std::abs(x)));
 }
 
-DOPPIO_UNARY(Relu, "max(X, 0). NaN stays NaN.");
+struct Rectifier : Relu {
+  static void State(Facts& facts) {
+    facts.affine = Affine();
+    facts.limits = math::kRelu;
+  }
+};
+DOPPIO_OPERATOR(Relu, UnaryOp<Context, Rectifier>).Doc("max(X, 0). NaN stays NaN.").With(DeclareUnary);
+
 DOPPIO_FORMULA(Sigmoid, kFloats, math::Sigmoid(x), "1 / (1 + exp(-X)).");
 DOPPIO_FORMULA(Tanh, kFloats, math::Tanh(x), "The hyperbolic tangent.");
 DOPPIO_FORMULA(Swish, kFloats, x / (1 + math::Exp(-x)), "X * Sigmoid(X).");
@@ -80,6 +87,13 @@ struct Clip {
     return {args.Float32("min", math::kBottom<float>), args.Float32("max", math::kTop<float>)};
   }
 
+  void State(Facts& facts) const {
+    if (std::isnan(low) || std::isnan(high)) return;
+    facts.affine = {.scale = {slope}, .shift = {shift}};
+    const Clip alone{low, high};
+    facts.limits = {alone(math::kBottom<float>), alone(math::kTop<float>)};
+  }
+
   template <class T>
   DOPPIO_INLINE T operator()(T x) const {
     constexpr T kLargest = std::numeric_limits<T>::max();
@@ -120,6 +134,7 @@ class GeluOp final : public Operator<Context> {
   explicit GeluOp(const Arguments& args) : is_fast_(args.Flag("fast_gelu")), exact_(args), fast_(args) {}
 
   TensorTypes Infer(Inputs in) const override { return exact_.Infer(in); }
+  void State(Inputs in, Facts& facts) const override { exact_.State(in, facts); }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     is_fast_ ? fast_.Run(context, in, out) : exact_.Run(context, in, out);

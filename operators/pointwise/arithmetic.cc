@@ -5,6 +5,44 @@
 namespace doppio {
 namespace {
 
+// With a constant for each channel on one side, these are affine.
+template <class Context, class Functor>
+class ArithmeticOp final : public BinaryOp<Context, Functor> {
+ public:
+  using BinaryOp<Context, Functor>::BinaryOp;
+
+  void State(Inputs in, Facts& facts) const override {
+    BinaryOp<Context, Functor>::State(in, facts);
+    if (in[0].dtype != ScalarType::Float) return;
+    facts.adds = std::is_same_v<Functor, Add> && in[0].dims == in[1].dims && facts.aligned[1] == in[1].dims;
+    const int data = in[1].pointer != nullptr ? 0 : 1;
+    const Input &x = in[data], &constant = in[1 - data];
+    if (constant.pointer == nullptr || BroadcastDims(facts.aligned[0], facts.aligned[1]) != x.dims) return;
+    Affine affine{.input = data};
+    if (constant.count() != 1) {
+      const Dims dims = WithRank(facts.aligned[1 - data], x.rank());
+      affine.axis = static_cast<int>(std::ranges::find(dims, constant.count()) - dims.begin());
+      if (x.rank() < 2 || (affine.axis != 1 && affine.axis != x.rank() - 1)) return;
+    }
+    if (Describe(Affine::NumbersOf(constant), affine)) facts.affine = std::move(affine);
+  }
+
+ private:
+  static bool Describe(Affine::Numbers numbers, Affine& affine) {
+    const bool data_is_first = affine.input == 0;
+    if constexpr (std::is_same_v<Functor, Add>) {
+      affine.shift = std::move(numbers);
+    } else if constexpr (std::is_same_v<Functor, Sub>) {
+      affine.center = std::move(numbers);
+      affine.scale = {data_is_first ? 1.0 : -1.0};
+    } else {
+      for (double& number : numbers) number = Functor{}(1.0, number);
+      affine.scale = std::move(numbers);
+    }
+    return data_is_first || !std::is_same_v<Functor, Div>;
+  }
+};
+
 struct Power {
   template <class T>
   DOPPIO_INLINE T operator()(T a, T b) const {
@@ -81,10 +119,10 @@ struct Mod {
   }
 };
 
-DOPPIO_OPERATOR(Add, BinaryOp<Context, Add>).Doc("A + B.").With(Broadcasting::Declare);
-DOPPIO_OPERATOR(Sub, BinaryOp<Context, Sub>).Doc("A - B.").With(Broadcasting::Declare);
-DOPPIO_OPERATOR(Mul, BinaryOp<Context, Mul>).Doc("A * B.").With(Broadcasting::Declare);
-DOPPIO_OPERATOR(Div, BinaryOp<Context, Div>)
+DOPPIO_OPERATOR(Add, ArithmeticOp<Context, Add>).Doc("A + B.").With(Broadcasting::Declare);
+DOPPIO_OPERATOR(Sub, ArithmeticOp<Context, Sub>).Doc("A - B.").With(Broadcasting::Declare);
+DOPPIO_OPERATOR(Mul, ArithmeticOp<Context, Mul>).Doc("A * B.").With(Broadcasting::Declare);
+DOPPIO_OPERATOR(Div, ArithmeticOp<Context, Div>)
     .Doc("A / B. Integers round towards zero, and give 0 when divided by 0.")
     .With(Broadcasting::Declare);
 

@@ -70,6 +70,11 @@ class BinaryOp : public Operator<Context> {
     return {c};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    facts.aligned = {in[0].dims};
+    if (in.has(1)) facts.aligned.push_back(broadcasting_.AlignedB(in[0], in[1]));
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input &a = in[0], &b = in[1];
     const Dims aligned = broadcasting_.AlignedB(a, b);

@@ -56,6 +56,8 @@ class CastOp final : public Operator<Context> {
     return {{to_, in[0].dims}};
   }
 
+  void State(Inputs in, Facts& facts) const override { StatePointwise(in, facts); }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input& x = in[0];
     if (x.dtype == to_) return context.Copy(out[0].pointer, x.pointer, x.bytes());

@@ -31,6 +31,13 @@ class CombineOp final : public ScratchOperator<Context> {
     return {in[0]};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    StatePointwise(in, facts);
+    facts.adds = std::is_same_v<Combine, Add> && !std::is_same_v<Finish, Times> && in.size() == 2 &&
+                 in[0].dtype == ScalarType::Float;
+    if (std::is_same_v<Finish, Relu>) facts.limits = math::kRelu;
+  }
+
   void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const override {
     const Output& y = out[0];
     // Half types are rounded only once, at the end.

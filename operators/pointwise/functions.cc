@@ -31,6 +31,8 @@ DOPPIO_FORMULA(Cosh, kFloats, std::cosh(x), "The hyperbolic cosine.");
 
 struct Scale : Times {
   static Scale From(const Arguments& args) { return {{args.Float("scale", 1)}}; }
+
+  void State(Facts& facts) const { facts.affine = {.scale = {factor}}; }
 };
 DOPPIO_UNARY(Scale, "scale * X.").Arg("scale", "Default 1.");
 

@@ -92,6 +92,15 @@ class ParametricOp final : public Operator<Context> {
     return {in[0]};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    if constexpr (std::is_same_v<Functor, PRelu>) StateEitherOrder(functor_.channels_last, facts);
+    if constexpr (std::is_same_v<Functor, NormalizePlanarYUV>) {
+      if (!HasConstantParameters(in)) return;
+      facts.affine = {.axis = 1, .center = Affine::NumbersOf(in[1]), .scale = Affine::NumbersOf(in[2])};
+      for (double& scale : facts.affine->scale) scale = 1 / scale;
+    }
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Features features = functor_.FeaturesOf(in);
     const Dims dims = {features.outer, features.count, features.inner};

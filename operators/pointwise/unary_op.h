@@ -1,5 +1,6 @@
 #pragma once
 
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/utils/math/elementary.h"
 #include "doppio/utils/math/functors.h"
@@ -7,7 +8,7 @@
 namespace doppio {
 
 // A pointwise functor takes kFloats unless it has a list `kTypes`. If it has a `From(const Arguments&)`, that
-// makes it.
+// makes it, and a `State` adds to the Facts for float32.
 template <class Functor>
 inline constexpr auto kTypesOfFunctor = [] {
   if constexpr (requires { Functor::kTypes; }) {
@@ -44,6 +45,13 @@ class UnaryOp final : public Operator<Context> {
     TensorType y = in[0];
     Dispatch(kTypesOfFunctor<Functor>, y.dtype, [&]<class T>() { y.dtype = kTypeOf<Result<T>>; });
     return {y};
+  }
+
+  void State(Inputs in, Facts& facts) const override {
+    StatePointwise(in, facts);
+    if constexpr (requires { functor_.State(facts); }) {
+      if (in[0].dtype == ScalarType::Float) functor_.State(facts);
+    }
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {

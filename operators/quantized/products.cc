@@ -1,4 +1,7 @@
 // Quantized convolutions and fully connected layers.
+#include <fmt/ranges.h>
+
+#include "doppio/core/constant.h"
 #include "doppio/operators/conv/conv_shape.h"
 #include "doppio/operators/quantized/quantized.h"
 #include "doppio/utils/math/quantized_product.h"
@@ -26,6 +29,13 @@ struct Plan {
   int64_t kernel_area = 1;
   bool transposed = false;
   std::vector<Phase> phases;
+
+  // All that the packing of the weights depends on, beside the channels.
+  std::string PhasesText() const {
+    std::string text = transposed ? "transposed" : "forward";
+    for (const Phase& phase : phases) text += fmt::format(" [{}]", fmt::join(phase.kernel_places, " "));
+    return text;
+  }
 
   // Where a weight is stored.
   int64_t WeightIndex(int64_t output_channel, int64_t kernel_place, int64_t channel) const {
@@ -125,14 +135,13 @@ class QuantizedProductOp : public Operator<CPUContext> {
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs /*out*/) final {
     plan_ = PlanFor(in);
-    if (const std::array<int64_t, 3> key = {in[0].quantization.zero_point, in[1].version, in[2].version};
-        key != packed_for_) {
-      packed_for_.reset();
-      Pack(in);
-      packed_for_ = key;
-    }
+    const std::string format =
+        fmt::format("int8 for the zero point {}, bias {}, groups {}, filters {}, {}",
+                    in[0].quantization.zero_point, in[2].source != nullptr ? in[2].source->constant->id() : 0,
+                    plan_.groups, plan_.output_channels, plan_.PhasesText());
+    products_ = Packed<Products>(in[1], format, [&](const void* weights) { return Pack(in, weights); });
     int64_t bytes = 0;
-    for (const math::QuantizedProduct& product : products_)
+    for (const math::QuantizedProduct& product : *products_)
       bytes = std::max(bytes, product.ScratchBytes(context));
     return bytes;
   }
@@ -142,12 +151,12 @@ class QuantizedProductOp : public Operator<CPUContext> {
     const math::QuantizedProduct::Rounding rounding{
         in[0].quantization.scale * in[1].quantization.scale / to_.quantization.scale,
         to_.quantization.zero_point, to_.lowest()};
-    for (size_t index = 0; index < products_.size(); ++index) {
+    for (size_t index = 0; index < products_->size(); ++index) {
       const Phase& phase = plan_.phases[index];
       const auto locate = [&](int64_t first, int count, const uint8_t** taps, uint8_t** outputs) {
         plan_.Locate(phase, in[0].data<uint8_t>(), out[0].data<uint8_t>(), first, count, taps, outputs);
       };
-      products_[index].Run(context, plan_.batch * Product(phase.counts), locate, rounding);
+      (*products_)[index].Run(context, plan_.batch * Product(phase.counts), locate, rounding);
     }
   }
 
@@ -156,8 +165,10 @@ class QuantizedProductOp : public Operator<CPUContext> {
   virtual Dims OutputDims(Inputs in) const = 0;
 
  private:
-  void Pack(Inputs in) {
-    products_.clear();
+  using Products = std::vector<math::QuantizedProduct>;
+
+  Products Pack(Inputs in, const void* elements) const {
+    Products products;
     for (const Phase& phase : plan_.phases) {
       const math::QuantizedProduct::Shape shape{plan_.groups,
                                                 plan_.output_channels / plan_.groups,
@@ -165,17 +176,18 @@ class QuantizedProductOp : public Operator<CPUContext> {
                                                 plan_.input_channels / plan_.groups,
                                                 in[0].quantization.zero_point,
                                                 in[1].quantization.zero_point};
-      const auto weight = [&, weights = in[1].data<uint8_t>()](int64_t output, int64_t tap, int64_t channel) {
+      const auto weight = [&, weights = static_cast<const uint8_t*>(elements)](int64_t output, int64_t tap,
+                                                                               int64_t channel) {
         return weights[plan_.WeightIndex(output, phase.kernel_places[tap], channel)];
       };
-      products_.emplace_back(shape, weight, in[2].data<int32_t>());
+      products.emplace_back(shape, weight, in[2].data<int32_t>());
     }
+    return products;
   }
 
   QuantizedOutput to_;
   Plan plan_{};
-  std::vector<math::QuantizedProduct> products_;
-  std::optional<std::array<int64_t, 3>> packed_for_;
+  std::shared_ptr<const Products> products_;
 };
 
 template <class Geometry>

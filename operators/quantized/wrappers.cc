@@ -62,8 +62,8 @@ class WrapperOp final : public Operator<CPUContext> {
   }
 
   void Run(CPUContext& context, Inputs in, Outputs out) const override {
-    std::vector<Input> inputs = Unwrapped(in);
-    std::vector<Output> outputs = Unwrapped(in, out);
+    SmallVector<Input, 4> inputs = Unwrapped(in);
+    SmallVector<Output, 4> outputs = Unwrapped(in, out);
     if (OnBytes(in)) return ordinary_->RunOn(context, inputs, outputs);
     Scratch scratch(context);
     scratch.Take<char>(ordinary_bytes_);
@@ -94,15 +94,15 @@ class WrapperOp final : public Operator<CPUContext> {
   }
 
   template <class Operand>
-  std::vector<Operand> Unwrapped(Inputs in, Operands<Operand> operands) const {
-    std::vector<Operand> unwrapped = operands.vec();
+  SmallVector<Operand, 4> Unwrapped(Inputs in, Operands<Operand> operands) const {
+    SmallVector<Operand, 4> unwrapped(operands.begin(), operands.end());
     const ScalarType dtype = OnBytes(in) ? ScalarType::Byte : ScalarType::Float;
     for (TensorType& type : unwrapped) {
       if (type.is_quantized()) type = {dtype, type.dims};
     }
     return unwrapped;
   }
-  std::vector<Input> Unwrapped(Inputs in) const { return Unwrapped(in, in); }
+  SmallVector<Input, 4> Unwrapped(Inputs in) const { return Unwrapped(in, in); }
 
   QuantizedOutput to_;
   bool keeps_quantization_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/utils/math/copy.h"
 
@@ -17,6 +18,13 @@ struct JoinedAxis {
                                    : 1),
         is_new(args.Has("axis") && args.Flag("add_axis")) {}
 
+  // Returns the axis.
+  int State(const Input& x, Facts& facts) const {
+    facts.per_example = x.Axis(axis) > 0;
+    facts.takes_pitch = x.Axis(axis) == x.rank() - 1;
+    return x.Axis(axis);
+  }
+
   static void Declare(OperatorSchema& schema) {
     schema.Arg("axis", "The axis along which the parts lie.")
         .Arg("add_axis",
@@ -25,15 +33,20 @@ struct JoinedAxis {
   }
 };
 
-// Calls copy(rows, a part's row in bytes, the part, its offset in the whole's row, that row in bytes).
-template <class Parts, class Copy>
-void ForEachPart(const TensorType& whole, int axis, const Parts& parts, const Copy& copy) {
+// Calls copy(rows, their bytes, a part, its pitch, its place in the whole, the whole's pitch), unless the
+// part is in its place already.
+template <class Whole, class Parts, class Copy>
+void ForEachPart(const Whole& whole, int axis, const Parts& parts, const Copy& copy) {
   if (whole.count() == 0) return;
   const int64_t rows = whole.count(0, axis);
-  int64_t offset = 0;
+  const auto pitch_of = [&](const auto& operand) {
+    return operand.pitch != 0 ? operand.pitch * SizeOf(whole.dtype) : operand.bytes() / rows;
+  };
+  auto* place = whole.template data<char>();
   for (const auto& part : parts) {
-    copy(rows, part.bytes() / rows, part.pointer, offset, whole.bytes() / rows);
-    offset += part.bytes() / rows;
+    const int64_t bytes = part.bytes() / rows;
+    if (part.pointer != place) copy(rows, bytes, part.pointer, pitch_of(part), place, pitch_of(whole));
+    place += bytes;
   }
 }
 
@@ -61,12 +74,20 @@ class ConcatOp final : public Operator<Context> {
     return {whole, {ScalarType::Int, {static_cast<int64_t>(in.size())}}};
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    facts.has_optional_outputs = true;
+    if (joined_.is_new || std::ranges::any_of(in, [](const Input& part) { return part.count() == 0; }))
+      return;
+    facts.joined_axis = joined_.State(in[0], facts);
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
     const Input& model = Model(in);
-    ForEachPart(out[0], AxisOf(model), in,
-                [&](int64_t rows, int64_t bytes, const void* part, int64_t offset, int64_t pitch) {
-                  math::CopyMatrix(context, rows, bytes, part, bytes, out[0].data<char>() + offset, pitch);
-                });
+    ForEachPart(
+        out[0], AxisOf(model), in,
+        [&](int64_t rows, int64_t bytes, const void* part, int64_t part_pitch, void* place, int64_t pitch) {
+          math::CopyMatrix(context, rows, bytes, part, part_pitch, place, pitch);
+        });
     for (size_t index = 0; out.has(1) && index < in.size(); ++index) {
       out[1].data<int32_t>()[index] = static_cast<int32_t>(SizeAlong(in[index], model));
     }
@@ -128,11 +149,16 @@ class SplitOp final : public Operator<Context> {
     return types;
   }
 
+  void State(Inputs in, Facts& facts) const override {
+    if (!joined_.is_new && in[0].count() > 0) facts.split_axis = joined_.State(in[0], facts);
+  }
+
   void Run(Context& context, Inputs in, Outputs out) const override {
-    ForEachPart(in[0], in[0].Axis(joined_.axis), out,
-                [&](int64_t rows, int64_t bytes, void* part, int64_t offset, int64_t pitch) {
-                  math::CopyMatrix(context, rows, bytes, in[0].data<char>() + offset, pitch, part, bytes);
-                });
+    ForEachPart(
+        in[0], in[0].Axis(joined_.axis), out,
+        [&](int64_t rows, int64_t bytes, void* part, int64_t part_pitch, const void* place, int64_t pitch) {
+          math::CopyMatrix(context, rows, bytes, place, pitch, part, part_pitch);
+        });
   }
 
  private:

@@ -239,8 +239,12 @@ void DeclareLimits(OperatorSchema& schema) {
       .HostInput(2);
 }
 
-#define DOPPIO_RANDOM_FILL(Name, Rule, doc) \
-  DOPPIO_OPERATOR(Name, RandomFillOp<Context, Rule>).Doc(doc).Inputs({"[like]"}).With(FilledShape::Declare)
+#define DOPPIO_RANDOM_FILL(Name, Rule, doc)          \
+  DOPPIO_OPERATOR(Name, RandomFillOp<Context, Rule>) \
+      .Doc(doc)                                      \
+      .Inputs({"[like]"})                            \
+      .With(FilledShape::Declare)                    \
+      .Impure()
 
 DOPPIO_RANDOM_FILL(UniformFill, Between<Uniform>, "Uniform random float32 values.").With(DeclareLimits);
 DOPPIO_RANDOM_FILL(UniformIntFill, Between<UniformInt>, "Uniform random int32 values.").With(DeclareLimits);

@@ -48,7 +48,7 @@ class MeasureOp final : public Operator<Context> {
 };
 
 void DeclareMeasure(OperatorSchema& schema) {
-  schema.Inputs({"X"}).Outputs({"Y"}).HostOutput(0).TakesQuantized();
+  schema.Inputs({"X"}).Outputs({"Y"}).Measures().TakesQuantized();
 }
 
 DOPPIO_OPERATOR(Shape, ShapeOp<Context>)

@@ -1,6 +1,7 @@
 // Operators whose output has the bytes of their input. Executors let the two share storage.
 #include <algorithm>
 
+#include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
 #include "doppio/utils/math/copy.h"
 
@@ -10,10 +11,20 @@ namespace {
 template <class Context>
 class ViewOp : public Operator<Context> {
  public:
-  TensorTypes Infer(Inputs in) const override { return {in[0]}; }
+  void State(Inputs /*in*/, Facts& facts) const override { facts.has_optional_outputs = true; }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     context.Copy(out[0].pointer, in[0].pointer, in[0].bytes());
+  }
+};
+
+template <class Context>
+class IdentityOp : public ViewOp<Context> {
+ public:
+  TensorTypes Infer(Inputs in) const override { return {in[0]}; }
+
+  void State(Inputs /*in*/, Facts& facts) const override {
+    facts.has_optional_outputs = facts.is_identity = true;
   }
 };
 
@@ -158,7 +169,7 @@ struct Squeeze {
 };
 
 template <class Context>
-class DropoutOp final : public ViewOp<Context> {
+class DropoutOp final : public IdentityOp<Context> {
  public:
   explicit DropoutOp(const Arguments& args) {
     Enforce(args.Flag("is_test") || args.Float("ratio", 0.5) == 0,
@@ -173,7 +184,7 @@ class DropoutOp final : public ViewOp<Context> {
   }
 };
 
-DOPPIO_OPERATOR(Copy, ViewOp<Context>).Doc("Y = X.").Inputs({"X"}).Outputs({"Y"}).View();
+DOPPIO_OPERATOR(Copy, IdentityOp<Context>).Doc("Y = X.").Inputs({"X"}).Outputs({"Y"}).View();
 
 // Blobs move between devices whenever an operator needs them, so these have nothing more to do.
 DOPPIO_SYNONYM(CopyCPUToGPU, Copy);
@@ -183,7 +194,7 @@ DOPPIO_SYNONYM(CopyOnDeviceLike, Copy).Inputs({"X", "like"});
 DOPPIO_SYNONYM(EnsureCPUOutput, Copy);
 DOPPIO_SYNONYM(EnsureDense, Copy);
 
-DOPPIO_OPERATOR(StopGradient, ViewOp<Context>)
+DOPPIO_OPERATOR(StopGradient, IdentityOp<Context>)
     .Doc("Y = X, and no gradient flows back.")
     .Inputs({"X"})
     .Outputs({"Y"})

@@ -98,7 +98,7 @@ TEST_P(OnDevice, IfBranchesReadAndWriteOuterBlobs) {
 
 TEST_P(OnDevice, PackedWeightsFollowTheirBlob) {
   Net net(ParseNetText("op { type: 'Conv' input: ['x', 'w'] output: 'y' }"), workspace(), {device()});
-  const Net twice(ParseNetText("op { type: 'Add' input: ['w', 'w'] output: 'w' }"), workspace(), {device()});
+  Net twice(ParseNetText("op { type: 'Add' input: ['w', 'w'] output: 'w' }"), workspace(), {device()});
   workspace().Feed("x", Array({1, 1, 1, 2}, {1, 2}).ToTensor(c10::kFloat));
   Tensor weights = Array({1, 1, 1, 1}, {3}).ToTensor(c10::kFloat);
   workspace().Feed("w", weights);
@@ -109,7 +109,7 @@ TEST_P(OnDevice, PackedWeightsFollowTheirBlob) {
   workspace().Feed("w", std::move(weights));
   net.Run();
   EXPECT_EQ(ValuesOf(workspace(), "y"), (Values{5, 10}));
-  twice.entries()[0].step->Run();
+  twice.Run();
   net.Run();
   EXPECT_EQ(ValuesOf(workspace(), "y"), (Values{10, 20}));
 }
@@ -141,7 +141,7 @@ TEST_P(OnDevice, SavedDevicesHoldAndOperatorsWithoutAKernelRunOnTheHost) {
   EXPECT_EQ(ValuesOf(workspace(), "d"), (Values{2, 4}));
   EXPECT_EQ(workspace().Get("c").device(), device());
   EXPECT_EQ(workspace().Get("d").device(), kHost);
-  EXPECT_EQ(net.entries()[1].fell_back_to_host, device().is_cuda());
+  EXPECT_EQ(net.activity(1).fell_back_to_host, device().is_cuda());
 }
 
 TEST(Net, AForcedDeviceOverridesSavedOnes) {

@@ -51,9 +51,10 @@ struct NormProgram : MomentsReducer<Acc, kValues, kCellWords> {
   static constexpr Writes kWrites = Writes::kAfterReducing;
 
   StatisticsWriter<Acc> statistics;
+  Acc lowest;
 
   explicit NormProgram(const NormalizeArgs& args)
-      : statistics(args.saved, args.shape.slice_size(), args.epsilon) {}
+      : statistics(args.saved, args.shape.slice_size(), args.epsilon), lowest(args.relu ? 0 : kBottom<Acc>) {}
 
   DOPPIO_INLINE void Store(int64_t slice, const std::array<Acc, 3>& state) const {
     statistics.Write(slice, this->Mean(state), this->Variance(state));
@@ -88,7 +89,7 @@ struct ChannelNormProgram : NormProgram<Acc, 1, 2> {
   // The mean goes first, or a large one would swallow the digits of the result.
   DOPPIO_INLINE Acc Apply(const std::array<Acc, 3>& coefficients, std::array<Acc, 1> x) const {
     const auto [mean, gain, shift] = coefficients;
-    return (x[0] - mean) * gain + shift;
+    return AtLeast((x[0] - mean) * gain + shift, this->lowest);
   }
 };
 
@@ -110,7 +111,7 @@ struct RowNormProgram : NormProgram<Acc, 3, 0> {
 
   DOPPIO_INLINE Acc Apply(std::array<Acc, 2> coefficients, const std::array<Acc, 3>& values) const {
     const auto [x, gamma, beta] = values;
-    return (x - coefficients[0]) * coefficients[1] * gamma + beta;
+    return AtLeast((x - coefficients[0]) * coefficients[1] * gamma + beta, this->lowest);
   }
 };
 

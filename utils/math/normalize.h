@@ -25,7 +25,7 @@ struct SavedStatistics {
   RunningStatistics running;
 };
 
-// y = (x - mean) / sqrt(variance + epsilon) * gamma + beta
+// y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, then ReLU if asked.
 struct NormalizeArgs {
   NormShape shape;
   double epsilon;
@@ -34,6 +34,7 @@ struct NormalizeArgs {
   ConstData beta;
   Data y;
   SavedStatistics saved;
+  bool relu = false;
 };
 
 template <class Context>

@@ -1,5 +1,5 @@
 // Products of uint8 activations and weights with any zero points, in exact integer arithmetic, on the CPU.
-// oneDNN has no such product: it takes no zero point for a convolution's weights, and saturates without VNNI.
+// oneDNN would not do: it takes no zero point for a convolution's weights, and saturates without VNNI.
 #pragma once
 
 #include <c10/util/FunctionRef.h>

@@ -86,6 +86,16 @@ DOPPIO_INLINE T Min(T a, T b) {
   return NanOr(a, a < b ? a : b);
 }
 
+// Max with a bound that is never NaN, which is one instruction on either device.
+template <class T>
+DOPPIO_INLINE T AtLeast(T x, T bound) {
+#ifdef __CUDA_ARCH__
+  return Max(x, bound);
+#else
+  return x < bound ? bound : x;
+#endif
+}
+
 template <class T>
 DOPPIO_INLINE bool IsFinite(T x) {
   return std::abs(x) <= std::numeric_limits<T>::max();

@@ -75,8 +75,13 @@ struct MapLoops {
 
 template <class Functor, class Out, class... Ins>
 void Map(CPUContext& context, const Functor& functor, Span<Out> y, Span<const Ins>... x) {
-  RunMap(context, BroadcastLayout(y.dims, {x.dims...}), MapLoops<Functor, Wide<Out>, Wide<Ins>...>::kAll,
-         &functor, {y.data, kTypeOf<Out>}, {ConstData{x.data, kTypeOf<Ins>}...});
+  const MapLoopSet& loops = MapLoops<Functor, Wide<Out>, Wide<Ins>...>::kAll;
+  if constexpr (!kIsHalf<Out> && !(kIsHalf<Ins> || ...)) {
+    const void* const inputs[] = {x.data...};
+    if (MapAtOnce(y.dims, {x.dims...}, loops, {&functor, y.data, inputs})) return;
+  }
+  RunMap(context, BroadcastLayout(y.dims, {x.dims...}), loops, &functor, {y.data, kTypeOf<Out>},
+         {ConstData{x.data, kTypeOf<Ins>}...});
 }
 
 }  // namespace doppio::math

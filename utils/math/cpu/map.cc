@@ -1,5 +1,7 @@
 #include "doppio/utils/math/cpu/map.h"
 
+#include <c10/util/accumulate.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -149,6 +151,20 @@ class MapBlocks {
 }  // namespace
 
 int SimdLevel() { return kSimdLevel; }
+
+bool MapAtOnce(IntArrayRef y_dims, ArrayRef<IntArrayRef> x_dims, const MapLoopSet& loops, MapBlock block) {
+  const auto count_of = [](IntArrayRef dims) { return c10::multiply_integers(dims); };
+  block.count = count_of(y_dims);
+  if (block.count >= 2 * CPUContext::kWorthAThread || count_of(x_dims[0]) != block.count) return false;
+  const int64_t others = count_of(x_dims.back());
+  if (others != block.count && others != 1) return false;
+  for (const IntArrayRef dims : x_dims.slice(1)) {
+    if (count_of(dims) != others) return false;
+  }
+  block.run = others == 1 ? block.count : 1;
+  loops[kSimdLevel](block);
+  return true;
+}
 
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x) {

@@ -23,6 +23,9 @@ using MapLoopSet = std::array<void (*)(const MapBlock&), 3>;
 // That index.
 int SimdLevel();
 
+// Runs a small job as a single block, if it is one as it stands. Planning would take longer than the work.
+bool MapAtOnce(IntArrayRef y_dims, ArrayRef<IntArrayRef> x_dims, const MapLoopSet& loops, MapBlock block);
+
 // Cuts the job into blocks, spelling out broadcast inputs and converting half types on the way.
 void RunMap(CPUContext& context, const BroadcastLayout& layout, const MapLoopSet& loops, const void* functor,
             Data y, ArrayRef<ConstData> x);

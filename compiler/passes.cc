@@ -1,0 +1,54 @@
+#include "doppio/compiler/passes.h"
+
+namespace doppio {
+
+std::vector<PassReport> Passes() {
+  return {{"constants", "operators run ahead of time"},
+          {"dead-code", "unused operators and outputs dropped"},
+          {"affine", "affine operators folded into weights, or merged"},
+          {"layout", "operators moved to NHWC"},
+          {"epilogues", "sums and activations fused into what they follow"},
+          {"shuffles", "shuffles folded into weights"},
+          {"prologues", "affine operators fused into the convolution that reads them"},
+          {"batches", "operators that take a batch piece by piece"},
+          {"chains", "pointwise operators chained"},
+          {"views", "parts of a Concat or Split that need no copy"},
+          {"reuse", "operators that overwrite an input"}};
+}
+
+int64_t& CompileReport::changes(std::string_view pass) {
+  const auto found = std::ranges::find(passes, pass, &PassReport::name);
+  Enforce(found != passes.end(), "there is no pass {}", Quoted{pass});
+  return found->changes;
+}
+
+void CompileReport::Add(const CompileReport& other) {
+  for (const PassReport& pass : other.passes) changes(pass.name) += pass.changes;
+  plans += other.plans;
+  operators += other.operators;
+  arena_bytes = std::max(arena_bytes, other.arena_bytes);
+  live_bytes = std::max(live_bytes, other.live_bytes);
+}
+
+namespace compiler {
+
+void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report) {
+  const auto run = [&](std::string_view name, int (*pass)(Graph&)) {
+    if (options.Runs(name)) report.changes(name) += pass(graph);
+  };
+  run("dead-code", RemoveDeadCode);
+  run("affine", FoldAffine);
+  run("layout", ChooseLayouts);
+  run("epilogues", FuseEpilogues);
+  run("shuffles", FoldShuffles);
+  run("prologues", FusePrologues);
+}
+
+void Schedule(Graph& graph, const CompileOptions& options, CompileReport& report) {
+  if (!graph.device().is_cpu()) return;
+  if (options.Runs("batches")) report.changes("batches") += SplitBatches(graph, options);
+  if (options.Runs("chains")) report.changes("chains") += ChainPointwise(graph, options);
+}
+
+}  // namespace compiler
+}  // namespace doppio

@@ -1,0 +1,24 @@
+// Each pass returns how many changes it made.
+#pragma once
+
+#include "doppio/compiler/graph.h"
+#include "doppio/compiler/options.h"
+
+namespace doppio::compiler {
+
+int RemoveDeadCode(Graph& graph);
+int FoldAffine(Graph& graph);
+int ChooseLayouts(Graph& graph);
+int FuseEpilogues(Graph& graph);
+int FoldShuffles(Graph& graph);
+int FusePrologues(Graph& graph);
+
+// These two compile parts of the graph, with the same options.
+int SplitBatches(Graph& graph, const CompileOptions& options);
+int ChainPointwise(Graph& graph, const CompileOptions& options);
+
+// The passes whose result is still a NetDef, and then the others.
+void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report);
+void Schedule(Graph& graph, const CompileOptions& options, CompileReport& report);
+
+}  // namespace doppio::compiler

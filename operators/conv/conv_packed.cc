@@ -1,0 +1,95 @@
+// The CPU's engine for float32. It works with channels last, so NCHW is transposed on the way in and out,
+// unless the compiler has changed the order.
+#include "doppio/core/facts.h"
+#include "doppio/operators/conv/conv.h"
+#include "doppio/operators/conv/packed_weights.h"
+#include "doppio/utils/math/copy.h"
+
+namespace doppio {
+namespace {
+
+// In NCHW a pointwise convolution is a plain matrix product, which needs no transposes. That packs the
+// weights on every run, which pays where each meets enough pixels.
+bool IsBetterAsProduct(const ConvShape& shape) {
+  constexpr int64_t kLeastArea = 512;
+  constexpr int64_t kLeastFilters = 16;
+  const Window& window = shape.window;
+  return !window.channels_last && window.is_pointwise() && window.output_area() >= kLeastArea &&
+         shape.filters >= kLeastFilters * shape.groups;
+}
+
+bool CanBePacked(const ConvShape& shape) {
+  return shape.dtype == ScalarType::Float && shape.window.channels > 0 && shape.filters > 0;
+}
+
+class PackedConvOp final : public ConvOp<CPUContext> {
+ public:
+  using ConvOp::ConvOp;
+
+  void State(Inputs in, Facts& facts) const override {
+    ConvOp::State(in, facts);
+    const ConvShape shape = ShapeOf(in);
+    if (!CanBePacked(shape) || !facts.order) return;
+    facts.order->prefers_last = true;
+    if (!shape.window.channels_last) return;
+    facts.takes_pitch = true;
+    facts.pitched_inputs = {0};
+    if (!epilogue_.has_residual) return;
+    facts.pitched_inputs.push_back(Epilogue::kResidual);
+    facts.overwritable = Epilogue::kResidual;
+  }
+
+  int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
+    shape_ = ShapeOf(in);
+    if (out[0].count() == 0) return 0;
+    if (!CanBePacked(shape_) || IsBetterAsProduct(shape_)) {
+      weights_.reset();
+      return ConvOp::Prepare(context, in, out);
+    }
+    const math::ConvProblem problem{
+        shape_.window, shape_.filters, shape_.groups, has_prologue_, {sources_.begin(), sources_.end()}};
+    weights_ = PackedWeights(context, problem, in[1]);  // before the old ones go, which may be the same
+    Scratch scratch;
+    if (!shape_.window.channels_last) Transposed(scratch, in, out);
+    return scratch.bytes();
+  }
+
+  void Run(CPUContext& context, Inputs in, Outputs out) const override {
+    if (out[0].count() == 0) return;
+    if (!weights_) return ConvOp::Run(context, in, out);
+    const Window& window = shape_.window;
+    if (window.channels_last) {
+      const Input* last = in.end() - 3;
+      return weights_->Run(context, in, epilogue_, {in[0].data<float>(), in[0].row_pitch()},
+                           {out[0].data<float>(), out[0].row_pitch()},
+                           has_prologue_ ? math::Prologue{last[0].data<float>(), last[1].data<float>(),
+                                                          last[2].data<float>(), prologue_limits_}
+                                         : math::Prologue());
+    }
+    Scratch scratch(context);
+    const auto [x, y] = Transposed(scratch, in, out);
+    math::Transpose(context, {window.batch, window.channels, window.input_area()}, {0, 2, 1}, in[0], Data{x});
+    weights_->Run(context, in, epilogue_.has_residual ? Epilogue() : epilogue_, {x, window.channels},
+                  {y, shape_.filters});
+    math::Transpose(context, {window.batch, window.output_area(), shape_.filters}, {0, 2, 1}, ConstData{y},
+                    out[0]);
+    if (epilogue_.has_residual) ApplyEpilogue(context, epilogue_, nullptr, 1, in, out[0]);
+  }
+
+ private:
+  bool ReadsChannelsFreely(const ConvShape& shape) const override {
+    return CanBePacked(shape) && shape.window.channels_last && shape.window.reads_one_pixel();
+  }
+
+  static std::pair<float*, float*> Transposed(Scratch& scratch, Inputs in, Outputs out) {
+    return {scratch.Take<float>(in[0].count()), scratch.Take<float>(out[0].count())};
+  }
+
+  ConvShape shape_{};
+  std::optional<PackedWeights> weights_;
+};
+
+DOPPIO_ENGINE(Conv, PACKED, kPreferred, PackedConvOp);
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,156 @@
+// The operators that the compiler makes, and convolutions large enough for every path of the CPU's kernels.
+#include <cmath>
+
+#include "doppio/core/serialization.h"
+#include "doppio/tests/harness/operator_check.h"
+
+namespace doppio::testing {
+namespace {
+
+struct Layer {
+  int64_t batch, height, width, channels, filters;
+  int64_t kernel = 1, stride = 1, groups = 1;
+
+  int64_t pad() const { return kernel / 2; }
+  Dims x() const { return {batch, height, width, channels}; }
+  Dims weights() const { return {filters, kernel, kernel, channels / groups}; }
+  Dims y() const { return {batch, (height - 1) / stride + 1, (width - 1) / stride + 1, filters}; }
+
+  OperatorCheck& Describe(OperatorCheck&& check) const {
+    return check.Arg("order", "NHWC")
+        .Arg("kernel", kernel)
+        .Arg("stride", stride)
+        .Arg("pad", pad())
+        .Arg("group", groups)
+        .Types({c10::kFloat});
+  }
+
+  Array Convolve(const Array& images, const Array& w) const {
+    const int64_t depth = channels / groups;
+    return Array::Generate(y(), [&](const Dims& at) {
+      double sum = 0;
+      for (int64_t tap = 0; tap < kernel * kernel; ++tap) {
+        const int64_t row = at[1] * stride + tap / kernel - pad(),
+                      column = at[2] * stride + tap % kernel - pad();
+        if (row < 0 || row >= height || column < 0 || column >= width) continue;
+        const double* pixel = &images.values[((at[0] * height + row) * width + column) * channels +
+                                             at[3] / (filters / groups) * depth];
+        const double* filter = &w.values[(at[3] * kernel * kernel + tap) * depth];
+        for (int64_t c = 0; c < depth; ++c) sum += pixel[c] * filter[c];
+      }
+      return sum;
+    });
+  }
+};
+
+Array Limited(const Array& x, double low, double high) {
+  return Map(x, [=](double value) { return value < low ? low : value > high ? high : value; });
+}
+
+TEST_P(OnDevice, FusedConv) {
+  for (const Layer& layer : std::vector<Layer>{{2, 9, 7, 1100, 70},       // in several turns
+                                               {1, 1, 5, 40, 600},        // threads share the filters
+                                               {1, 37, 70, 3, 24, 7, 2},  // whole lines of a window
+                                               {2, 9, 9, 130, 34, 3, 2},  // turns end within a tap
+                                               {1, 11, 9, 68, 136, 1, 2, 4},
+                                               {2, 18, 21, 19, 83, 3},  // Winograd, 4 by 4
+                                               {1, 4, 6, 200, 48, 3},   // and 2 by 2
+                                               {2, 9, 12, 37, 37, 3, 1, 37},
+                                               {1, 9, 12, 37, 37, 3, 2, 37},
+                                               {1, 6, 19, 21, 21, 5, 1, 21}}) {
+    Array x = Normal(layer.x());
+    for (int draw = 0; draw < 2; ++draw) {
+      layer.Describe(Check("FusedConv"))
+          .Arg("min", -3.0)
+          .Arg("max", 40.0)
+          .Input(x)
+          .Input(Normal(layer.weights(), 0))
+          .Input(Normal({layer.filters}))
+          .Input(Normal(layer.y()))
+          .Tolerance(2)
+          .Equals([&](const Arrays& in) {
+            return Arrays{Limited(layer.Convolve(in[0], in[1]) + in[2] + in[3], -3, 40)};
+          });
+      if (!device().is_cpu()) break;  // cuDNN may choose a Winograd kernel, which spreads these
+      x.values[x.values.size() / 2] = NAN;
+      x.values[1] = INFINITY;
+    }
+  }
+}
+
+TEST_P(OnDevice, FusedConvWithAPrologueAndSources) {
+  const Layer layer{2, 5, 9, 600, 20, 1, 2, 2};
+  const Dims sources = RandomPermutation(layer.channels);
+  OperatorCheck check = layer.Describe(Check("FusedConv"));
+  check.Arg("prologue_min", 0.0)
+      .Arg("sources", sources)
+      .Input(Normal(layer.x()))
+      .Input(Normal(layer.weights(), 0))
+      .Input(Normal({layer.filters}));
+  for (int vector = 0; vector < 3; ++vector) check.Input(Normal({layer.channels}));
+  if (!device().is_cpu()) return check.IsRefused("need the CPU");
+  check.Equals([&](const Arrays& in) {
+    const Array scaled = Limited((in[0] - in[3]) * in[4] + in[5], 0, INFINITY);
+    const Array gathered = Array::Generate(
+        layer.x(), [&](const Dims& at) { return scaled(at[0], at[1], at[2], sources[at[3]]); });
+    return Arrays{layer.Convolve(gathered, in[1]) + in[2]};
+  });
+  Layer{1, 2, 2, 2, 2}
+      .Describe(Check("FusedConv"))
+      .Arg("sources", Dims{0, 2})
+      .Input(Normal({1, 2, 2, 2}))
+      .Input(Normal({2, 1, 1, 2}))
+      .Input(Normal({2}))
+      .IsRefused("sources must list 2 channels");
+}
+
+TEST_P(OnDevice, FusedFCAndScaleChannels) {
+  Check("FusedFC")
+      .Arg("min", 0.0)
+      .Input(Normal({6, 9}))
+      .Input(Normal({4, 9}))
+      .Input(Normal({4}))
+      .Input(Normal({6, 4}))
+      .Tolerance(2)
+      .Equals([](const Arrays& in) {
+        const Array sums = Sum(in[0].As({6, 1, 9}) * in[1], {6, 4, 1}).As({6, 4});
+        return Arrays{Limited(sums + in[2] + in[3], 0, INFINITY)};
+      });
+  Check("ScaleChannels")
+      .Arg("order", "NHWC")
+      .Arg("max", 1.0)
+      .Types({c10::kFloat})
+      .Input(Normal({2, 3, 5}))
+      .Input(Normal({5}))
+      .Input(Normal({5}))
+      .Input(Normal({5}))
+      .Equals(
+          [](const Arrays& in) { return Arrays{Limited((in[0] - in[1]) * in[2] + in[3], -INFINITY, 1)}; });
+}
+
+// Both engines on the same data, against float64. The values span six orders of magnitude.
+TEST(Winograd, IsAboutAsAccurateAsTheDirectSum) {
+  SeedRandom(1);
+  const Layer layer{1, 28, 28, 128, 64, 3};
+  const Array x =
+      Map(Normal(layer.x(), 0) * Map(Uniform({layer.channels}, -7, 7), [](double e) { return std::exp(e); }),
+          [](double v) { return std::abs(v); });
+  Workspace workspace;
+  workspace.Feed("x", x.ToTensor(c10::kFloat));
+  workspace.Feed("w", Normal(layer.weights(), 0).ToTensor(c10::kFloat));
+  const Array exact = layer.Convolve(Array(workspace.Get("x")), Array(workspace.Get("w")));
+  const auto error_of = [&](const char* engine) {
+    workspace.RunNetOnce(
+        ParseNetText(fmt::format("op {{ type: 'Conv' engine: '{}' input: ['x', 'w'] output: 'y' "
+                                 "arg {{ name: 'order' s: 'NHWC' }} arg {{ name: 'pad' i: 1 }} }}",
+                                 engine)));
+    const Array error = Array(workspace.Get("y")) - exact;
+    return std::sqrt(Sum(error * error, {1, 1, 1, 1}).values[0] / Sum(exact * exact, {1, 1, 1, 1}).values[0]);
+  };
+  fmt::print("{} {}\n", error_of("PACKED"), error_of("GEMM"));
+  EXPECT_LT(error_of("PACKED"), 4 * error_of("GEMM"));
+  EXPECT_LT(error_of("PACKED"), 1e-6);
+}
+
+}  // namespace
+}  // namespace doppio::testing
