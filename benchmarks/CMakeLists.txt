@@ -6,3 +6,6 @@ if(DOPPIO_CUDA)
   target_sources(kernel_bench PRIVATE gpu_stopwatch.cu)
   target_link_libraries(kernel_bench PRIVATE doppio_cuda CUDA::cudart_static)
 endif()
+
+add_executable(compiler_bench compiler_bench.cc)
+target_link_libraries(compiler_bench PRIVATE doppio)

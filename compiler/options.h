@@ -40,7 +40,7 @@ struct CompileReport {
   int64_t plans = 0;  // made so far
   int64_t given_operators = 0;
   int64_t operators = 0;    // that a run takes
-  int64_t arena_bytes = 0;  // the largest
+  int64_t arena_bytes = 0;  // the largest, with that of one piece
   int64_t live_bytes = 0;   // the most that is alive in an arena at one time
 
   int64_t& changes(std::string_view pass);

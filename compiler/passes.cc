@@ -46,8 +46,8 @@ void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report
 
 void Schedule(Graph& graph, const CompileOptions& options, CompileReport& report) {
   if (!graph.device().is_cpu()) return;
-  if (options.Runs("batches")) report.changes("batches") += SplitBatches(graph, options);
-  if (options.Runs("chains")) report.changes("chains") += ChainPointwise(graph, options);
+  if (options.Runs("batches")) report.changes("batches") += SplitBatches(graph, options, report);
+  if (options.Runs("chains")) report.changes("chains") += ChainPointwise(graph, options, report);
 }
 
 }  // namespace compiler

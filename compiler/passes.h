@@ -13,9 +13,9 @@ int FuseEpilogues(Graph& graph);
 int FoldShuffles(Graph& graph);
 int FusePrologues(Graph& graph);
 
-// These two compile parts of the graph, with the same options.
-int SplitBatches(Graph& graph, const CompileOptions& options);
-int ChainPointwise(Graph& graph, const CompileOptions& options);
+// These two compile parts of the graph, and add to the report.
+int SplitBatches(Graph& graph, const CompileOptions& options, CompileReport& report);
+int ChainPointwise(Graph& graph, const CompileOptions& options, CompileReport& report);
 
 // The passes whose result is still a NetDef, and then the others.
 void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report);

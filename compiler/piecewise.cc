@@ -119,7 +119,8 @@ class Region {
     return count == value.type.count() ? 0 : count * SizeOf(value.type.dtype);
   }
 
-  Program Compile(const Graph& outer, int64_t rows, const CompileOptions& options) const {
+  Program Compile(const Graph& outer, int64_t rows, const CompileOptions& options,
+                  CompileReport& report) const {
     Graph graph(outer.workspace(), outer.device());
     std::unordered_map<const Value*, Value*> inner;
     for (const Value* value : in) inner[value] = graph.AddInput(value->name, value->type);
@@ -136,7 +137,6 @@ class Region {
       }
     }
     for (const Value* value : out) graph.AddOutput(value->name, inner[value]);
-    CompileReport report;
     return {graph, options, report, Program::Role::kPiece};
   }
 
@@ -163,19 +163,22 @@ std::vector<Stretch> Stretches(Graph& graph, int64_t (*key_of)(const Node&)) {
   return stretches;
 }
 
-void RunInPieces(Graph& graph, ArrayRef<Node*> nodes, const Pieces& pieces, const CompileOptions& options) {
+void RunInPieces(Graph& graph, ArrayRef<Node*> nodes, const Pieces& pieces, const CompileOptions& options,
+                 CompileReport& report) {
   if (pieces.rows_in_piece >= pieces.rows) return;
   const Region region(nodes, pieces);
   Dims steps;
   for (const Values* values : {&region.in, &region.out}) {
     for (const Value* value : *values) steps.push_back(region.StepOf(*value));
   }
+  CompileReport of_piece{.operators = -1}, of_last;  // the node that runs them does not count
   std::optional<Program> last_piece;
   if (const int64_t rest = pieces.rows % pieces.rows_in_piece; rest > 0)
-    last_piece = region.Compile(graph, rest, options);
-  auto op = std::make_shared<PiecewiseOp>(region.Compile(graph, pieces.rows_in_piece, options),
+    last_piece = region.Compile(graph, rest, options, of_last);
+  auto op = std::make_shared<PiecewiseOp>(region.Compile(graph, pieces.rows_in_piece, options, of_piece),
                                           pieces.rows / pieces.rows_in_piece, std::move(last_piece),
                                           std::move(steps));
+  report.Add(of_piece);
   graph.Collapse(nodes, pieces.name, std::move(op), region.in, region.out);
 }
 

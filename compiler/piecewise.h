@@ -23,6 +23,7 @@ struct Pieces {
   bool aligns = false;  // those are the dims that pointwise operators broadcast with
 };
 
-void RunInPieces(Graph& graph, ArrayRef<Node*> nodes, const Pieces& pieces, const CompileOptions& options);
+void RunInPieces(Graph& graph, ArrayRef<Node*> nodes, const Pieces& pieces, const CompileOptions& options,
+                 CompileReport& report);
 
 }  // namespace doppio::compiler

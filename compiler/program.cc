@@ -164,8 +164,8 @@ Program::Program(Graph& graph, const CompileOptions& options, CompileReport& rep
   std::ranges::move(graph.Ingredients(), std::back_inserter(code->held));
   code->arena_bytes = RoundUp<int64_t>(memory.arena_size().bytes, 256);
   report.operators += static_cast<int64_t>(code->instructions.size());
-  report.arena_bytes = std::max(report.arena_bytes, memory.arena_size().bytes);
-  report.live_bytes = std::max(report.live_bytes, memory.arena_size().live_bytes);
+  report.arena_bytes += memory.arena_size().bytes;
+  report.live_bytes += memory.arena_size().live_bytes;
   outside_.resize(builder.outside_count());
   code_ = code;
 }

@@ -9,11 +9,6 @@ namespace {
 
 bool IsSame(const Tensor& a, const Tensor& b) { return a.defined() && a.Shares(b) && a.type() == b.type(); }
 
-bool CanHold(const Tensor& tensor, const Program::Buffer& buffer) {
-  return tensor.defined() && !tensor.is_shared() && tensor.device() == buffer.device &&
-         tensor.dtype() != kString && tensor.capacity() >= buffer.type.bytes();
-}
-
 }  // namespace
 
 Segment::Segment(SegmentDef def, Workspace& workspace, const CompileOptions& options)
@@ -123,18 +118,22 @@ void Segment::ProvideBuffers(Program& program, DeviceContext& context) {
   buffers_.resize(wanted.size());
   for (size_t index = 0; index < targets_.size(); ++index) {
     auto* old = targets_[index].blob->GetMutable<Tensor>();
-    if (old == nullptr || targets_[index].is_read) continue;
-    const int buffer = program.results()[index].outside - static_cast<int>(held_.size());
-    if (buffer >= 0) buffers_[buffer].current = std::move(*old);
-    *old = {};
+    if (const int place = program.results()[index].outside - static_cast<int>(held_.size()); place >= 0) {
+      Buffer& buffer = buffers_[place];
+      const bool is_ours = old != nullptr && old->defined() && old->raw_data() == buffer.last;
+      if (is_ours) buffer.current = *old;
+      buffer.is_held |= !is_ours && buffer.last != nullptr;
+    }
+    if (old != nullptr && !targets_[index].is_read) *old = {};
   }
   for (size_t index = 0; index < wanted.size(); ++index) {
-    auto& [current, spare] = buffers_[index];
-    if (!CanHold(current, wanted[index])) std::swap(current, spare);
-    if (!CanHold(current, wanted[index]))
-      current =
-          wanted[index].device.is_cpu() ? Tensor(wanted[index].type) : Tensor(wanted[index].type, context);
-    program.outside()[held_.size() + index] = const_cast<void*>(current.raw_data());
+    Buffer& buffer = buffers_[index];
+    const auto& [type, device] = wanted[index];
+    if (!buffer.current.IsFreeFor(type, device)) std::swap(buffer.current, buffer.spare);
+    if (!buffer.current.IsFreeFor(type, device))
+      buffer.current = device.is_cpu() ? Tensor(type) : Tensor(type, context);
+    buffer.last = buffer.current.raw_data();
+    program.outside()[held_.size() + index] = const_cast<void*>(buffer.last);
   }
 }
 
@@ -143,12 +142,13 @@ void Segment::Publish(const Program& program) {
     const Program::Result& result = program.results()[index];
     const int buffer = result.outside - static_cast<int>(held_.size());
     Blob& blob = *targets_[index].blob;
-    if (buffer >= 0 && targets_[index].is_read) buffers_[buffer].spare = *blob.tensor();
     blob.Set(result.outside < 0
                  ? result.constant
                  : (buffer >= 0 ? buffers_[buffer].current : held_[result.outside]).View(result.type));
   }
-  for (Buffer& buffer : buffers_) buffer.current = {};
+  for (Buffer& buffer : buffers_) {
+    if (!buffer.is_held) buffer.current = {};
+  }
   for (Blob* blob : dropped_) {
     if (blob->Get<OptimisedAway>() == nullptr) blob->Set(OptimisedAway{});
   }

@@ -52,6 +52,11 @@ class Segment {
   // A buffer's last tensor is used again if its holders have let go of it, or else the one before.
   struct Buffer {
     Tensor current, spare;
+    const void* last = nullptr;
+
+    // Set once something else has replaced the blob. Holding on sooner would keep a later operator from
+    // updating the blob in place.
+    bool is_held = false;
   };
 
   struct Plan {

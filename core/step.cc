@@ -127,8 +127,7 @@ class OperatorStep final : public Step {
 
   bool MayOverwrite(const Tensor& old, int output, Device device) const {
     const TensorType& type = out_[output];
-    if (!old.defined() || old.is_shared() || old.device() != device || old.capacity() < type.bytes())
-      return false;
+    if (!old.IsFreeFor(type, device)) return false;
     for (int input = 0; input < in_.size(); ++input) {
       if (sources_[input].tensor == &old && !(schema_.AllowsInPlace(input, output) && old.type() == type))
         return false;

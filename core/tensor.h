@@ -62,6 +62,12 @@ class Tensor {
   bool is_shared() const { return !storage_.unique(); }
   bool Shares(const Tensor& other) const { return storage_.is_alias_of(other.storage_); }
 
+  // Whether its storage could be written over with that, and nobody would see it.
+  bool IsFreeFor(const TensorType& type, Device device) const {
+    return defined() && !is_shared() && this->device() == device && dtype() != kString &&
+           capacity() >= type.bytes();
+  }
+
  private:
   void ExpectHolds(ScalarType dtype) const;
 

@@ -34,6 +34,9 @@ struct ChannelLayout {
 
 inline int ChannelAxis(const TensorType& x, bool channels_last) { return channels_last ? x.rank() - 1 : 1; }
 
+// Whether a kernel that is vectorised along the channels does well with that many.
+inline bool FillsVectors(int64_t channels) { return channels >= 8; }
+
 // Parameters and statistics have the data's type or, with half-type data, float32.
 inline void ExpectParameters(const Input& data, const Input& parameters, int64_t count) {
   if (parameters.dtype != WideType(data.dtype)) parameters.ExpectTypeOf(data);

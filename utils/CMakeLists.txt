@@ -12,7 +12,7 @@ set(math_for_both math/copy.cc math/normalize.cc math/normalize_gradient.cc math
 function(doppio_add_cpu_math target packs)
   add_library(${target} SHARED math/cpu/gemm.cc math/cpu/map.cc math/cpu/quantized_product.cc
     math/cpu/conv/choose.cc math/cpu/conv/depthwise.cc math/cpu/conv/direct.cc math/cpu/conv/panel.cc
-    math/cpu/conv/pool.cc math/cpu/conv/winograd.cc $<TARGET_OBJECTS:${packs}>)
+    math/cpu/conv/fold.cc math/cpu/conv/pool.cc math/cpu/conv/winograd.cc $<TARGET_OBJECTS:${packs}>)
   target_link_libraries(${target} PUBLIC doppio_utils PRIVATE Eigen3::Eigen m)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME doppio_cpu_math VISIBILITY_INLINES_HIDDEN ON)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic)

@@ -34,7 +34,8 @@ int64_t BytesOf(const Values& values, bool constant) {
 }
 
 // Of neighbours that have one batch, takes the stretch that saves the most traffic.
-int SplitBestStretch(Graph& graph, ArrayRef<Node*> nodes, int64_t batch, const CompileOptions& options) {
+int SplitBestStretch(Graph& graph, ArrayRef<Node*> nodes, int64_t batch, const CompileOptions& options,
+                     CompileReport& report) {
   int64_t largest = 1;
   for (const Node* node : nodes) largest = std::max(largest, node->out[0]->type.row_bytes());
   const int64_t piece = std::max<int64_t>(kPieceBytes / largest, 1);
@@ -55,16 +56,16 @@ int SplitBestStretch(Graph& graph, ArrayRef<Node*> nodes, int64_t batch, const C
   const auto dims_of = [](const Value& value, int64_t rows) {
     return value.constant != nullptr ? value.type.dims : value.type.WithRows(rows).dims;
   };
-  RunInPieces(graph, best, {"Batches", batch, piece, dims_of}, options);
+  RunInPieces(graph, best, {"Batches", batch, piece, dims_of}, options, report);
   return static_cast<int>(best.size());
 }
 
 }  // namespace
 
-int SplitBatches(Graph& graph, const CompileOptions& options) {
+int SplitBatches(Graph& graph, const CompileOptions& options, CompileReport& report) {
   int changes = 0;
   for (const Stretch& stretch : Stretches(graph, BatchOf))
-    changes += SplitBestStretch(graph, stretch.nodes, stretch.key, options);
+    changes += SplitBestStretch(graph, stretch.nodes, stretch.key, options, report);
   return changes;
 }
 

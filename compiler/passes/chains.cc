@@ -33,18 +33,20 @@ int64_t CountOf(const Node& node) {
   return count >= kLeastCount ? count : 0;
 }
 
-int Chain(Graph& graph, ArrayRef<Node*> nodes, int64_t count, int64_t row, const CompileOptions& options) {
+int Chain(Graph& graph, ArrayRef<Node*> nodes, int64_t count, int64_t row, const CompileOptions& options,
+          CompileReport& report) {
   if (nodes.size() < 2) return 0;
   const auto dims_of = [&](const Value& value, int64_t rows) {
     return value.type.count() == count ? Dims{rows, row} : Dims{value.type.count()};
   };
-  RunInPieces(graph, nodes, {"Chain", count / row, RoundUp(kBlock / row, 16), dims_of, true}, options);
+  RunInPieces(graph, nodes, {"Chain", count / row, RoundUp(kBlock / row, 16), dims_of, true}, options,
+              report);
   return static_cast<int>(nodes.size());
 }
 
 }  // namespace
 
-int ChainPointwise(Graph& graph, const CompileOptions& options) {
+int ChainPointwise(Graph& graph, const CompileOptions& options, CompileReport& report) {
   int changes = 0;
   for (const Stretch& stretch : Stretches(graph, CountOf)) {
     for (ArrayRef<Node*> rest = stretch.nodes; !rest.empty();) {
@@ -55,7 +57,7 @@ int ChainPointwise(Graph& graph, const CompileOptions& options) {
         if (own != 1 && row != 1 && own != row) break;
         row = std::max(row, own);
       }
-      changes += Chain(graph, rest.slice(0, length), stretch.key, row, options);
+      changes += Chain(graph, rest.slice(0, length), stretch.key, row, options, report);
       rest = rest.slice(length);
     }
   }

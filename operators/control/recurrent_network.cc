@@ -1,5 +1,7 @@
 // In Caffe2 a linked blob points into its sequence. Tensors are values here, so rows are copied in before a
 // step, and out after it.
+#include <c10/util/ScopeExit.h>
+
 #include <map>
 
 #include "doppio/core/net_audit.h"
@@ -40,34 +42,41 @@ class RecurrentNetworkStep final : public ControlStep {
     first.ExpectRank(2);
     const int64_t steps = first.dims[0];
     Enforce(steps <= INT32_MAX, "it takes at most {} steps", INT32_MAX);
-    std::map<std::string, Tensor> sequences;
-    for (const RecurrentLayout::State& state : layout_.states) sequences[state.name] = Start(first, state);
+    const auto let_go = c10::make_scope_exit([&] {
+      for (auto& [name, sequence] : sequences_) sequence = {};
+    });
+    for (const RecurrentLayout::State& state : layout_.states) sequences_[state.name] = Start(first, state);
     for (const Link& link : layout_.links) {
-      const Tensor& sequence = Sequence(sequences, link.sequence);
+      const Tensor& sequence = Sequence(link.sequence);
       Enforce(!sequence.dims().empty() && sequence.dtype() != kString &&
                   steps - 1 + link.offset + link.window <= sequence.dims()[0],
               "{} is {}, which is too short for {} steps of {}", Quoted{link.sequence}, sequence.type(),
               steps, Quoted{link.blob});
     }
     for (const Link& link : written_) {
-      Tensor& sequence = sequences[link.sequence];
-      if (sequence.is_shared()) sequence = Rows(sequence, 0, sequence.dims()[0]);
+      Tensor& sequence = sequences_[link.sequence];
+      if (!sequence.is_shared()) continue;
+      Tensor own(sequence.type(), workspace_.context(device_));
+      CopyBytes(workspace_, sequence, 0, own, 0, own.type().bytes());
+      sequence = std::move(own);
     }
 
     for (int32_t step = 0; step < steps; ++step) {
-      scope_->Feed(layout_.timestep, Tensor::Of<int32_t>({1}, step));
+      Tensor timestep = Recycled(*scope_, layout_.timestep, {ScalarType::Int, {1}}, kHost);
+      *timestep.mutable_data<int32_t>() = step;
+      scope_->Feed(layout_.timestep, std::move(timestep));
       for (const Link& link : read_)
-        scope_->Feed(link.blob, Rows(sequences[link.sequence], step + link.offset, link.window));
+        FeedRows(*scope_, link.blob, sequences_[link.sequence], step + link.offset, link.window);
       step_.Queue();
-      for (const Link& link : written_) WriteBack(link, step, sequences[link.sequence]);
+      for (const Link& link : written_) WriteBack(link, step, sequences_[link.sequence]);
     }
 
     for (const RecurrentLayout::Result& result : layout_.results) {
-      const Tensor& sequence = Sequence(sequences, result.sequence);
+      const Tensor& sequence = Sequence(result.sequence);
       const int64_t row = result.FirstRow(sequence.type());
-      workspace_.Feed(result.output, Rows(sequence, row, sequence.dims()[0] - row));
+      FeedRows(workspace_, result.output, sequence, row, sequence.dims()[0] - row);
     }
-    for (const Link& link : written_) workspace_.Feed(link.sequence, sequences[link.sequence]);
+    for (const Link& link : written_) workspace_.Feed(link.sequence, sequences_[link.sequence]);
     Blob& last = workspace_.FindOrCreateBlob(outputs_.back());
     if (last.empty()) last.Set(StepWorkspaces{});
   }
@@ -78,8 +87,8 @@ class RecurrentNetworkStep final : public ControlStep {
 
   Input InputOf(const std::string& name) { return {workspace_.Get(name).type(), name}; }
 
-  const Tensor& Sequence(std::map<std::string, Tensor>& sequences, const std::string& name) {
-    Tensor& sequence = sequences[name];
+  const Tensor& Sequence(const std::string& name) {
+    Tensor& sequence = sequences_[name];
     if (!sequence.defined()) sequence = workspace_.To(workspace_.Get(name), device_);
     return sequence;
   }
@@ -98,18 +107,28 @@ class RecurrentNetworkStep final : public ControlStep {
             "each step must write the next row of the state {}, and read only earlier ones",
             Quoted{state.name});
     const Tensor initial = workspace_.To(workspace_.Get(state.initial), device_);
-    Tensor sequence(type, workspace_.context(device_));
+    Tensor sequence = Recycled(workspace_, state.name, type, device_);
     const int64_t bytes = initial.type().bytes();
     for (int64_t at = 0; at < given_rows * type.row_bytes(); at += bytes)
       CopyBytes(workspace_, initial, 0, sequence, at, bytes);
     return sequence;
   }
 
-  Tensor Rows(const Tensor& sequence, int64_t first, int64_t count) {
+  // For a blob that is about to be fed: its old tensor's memory, if nothing else holds that.
+  static Tensor Recycled(Workspace& workspace, const std::string& name, const TensorType& type,
+                         Device device) {
+    auto* old = workspace.FindOrCreateBlob(name).GetMutable<Tensor>();
+    DeviceContext& context = workspace.context(device);
+    if (old != nullptr && old->IsFreeFor(type, context.device())) return std::exchange(*old, {}).View(type);
+    return {type, context};
+  }
+
+  void FeedRows(Workspace& workspace, const std::string& name, const Tensor& sequence, int64_t first,
+                int64_t count) {
     Enforce(sequence.dtype() != kString, "a sequence must hold numbers");
-    Tensor rows(sequence.type().WithRows(count), workspace_.context(device_));
+    Tensor rows = Recycled(workspace, name, sequence.type().WithRows(count), device_);
     CopyBytes(workspace_, sequence, first * sequence.type().row_bytes(), rows, 0, rows.type().bytes());
-    return rows;
+    workspace.Feed(name, std::move(rows));
   }
 
   void WriteBack(const Link& link, int64_t step, Tensor& sequence) {
@@ -126,6 +145,7 @@ class RecurrentNetworkStep final : public ControlStep {
   NestedNet step_;
   std::vector<Link> read_;
   std::vector<Link> written_;
+  std::map<std::string, Tensor> sequences_;  // during a run
 };
 
 DOPPIO_CONTROL_OPERATOR(RecurrentNetwork, RecurrentNetworkStep)

@@ -1,8 +1,10 @@
 #include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
+#include "doppio/operators/channel_layout.h"
 #include "doppio/operators/conv/conv_shape.h"
 #include "doppio/operators/conv/unfold.h"
 #include "doppio/utils/math/gemm.h"
+#include "doppio/utils/math/packed_conv.h"
 
 namespace doppio {
 namespace {
@@ -44,8 +46,10 @@ class ConvTransposeOp final : public ScratchOperator<Context> {
   double MultiplyAdds(Inputs in) const override { return arguments_.ShapeOf(in).MultiplyAdds(); }
 
   void State(Inputs in, Facts& facts) const override {
-    StateEitherOrder(arguments_.ShapeOf(in).window.channels_last, facts);
-    facts.order->images = 2;
+    const ConvShape shape = arguments_.ShapeOf(in);
+    facts.per_example = true;
+    if (FoldsAnyChannels(shape) || FillsVectors(shape.window.channels / shape.groups))
+      facts.order = {.channels_last = shape.window.channels_last, .images = 2};
   }
 
   void Work(Context& context, Scratch& scratch, Inputs in, Outputs out) const override {
@@ -64,12 +68,24 @@ class ConvTransposeOp final : public ScratchOperator<Context> {
       const ConstData x{in[0].data<char>() + image * in[0].row_bytes(), shape.dtype}, weights = in[1];
       math::Gemm(context, ProductOf(shape, window.batch), window.channels_last ? x : weights,
                  window.channels_last ? weights : x, nullptr, matrices);
-      Fold(context, window, shape.groups, matrices, in[2].pointer,
-           {out[0].data<char>() + image * out[0].row_bytes(), shape.dtype});
+      void* images = out[0].data<char>() + image * out[0].row_bytes();
+      if constexpr (Context::kDeviceType == DeviceType::CPU) {
+        if (window.channels_last && FoldsAnyChannels(shape)) {
+          math::FoldChannelsLast(context, window, static_cast<const float*>(matrices.pointer),
+                                 in[2].data<float>(), static_cast<float*>(images));
+          continue;
+        }
+      }
+      Fold(context, window, shape.groups, matrices, in[2].pointer, {images, shape.dtype});
     }
   }
 
  private:
+  // Whether NHWC is fast even with fewer channels than a register holds.
+  static bool FoldsAnyChannels(const ConvShape& shape) {
+    return shape.dtype == ScalarType::Float && shape.groups == 1 && shape.window.rank <= 2;
+  }
+
   TransposedConvArguments arguments_;
 };
 

@@ -1,6 +1,7 @@
 // Operators that pad or crop images.
 #include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
+#include "doppio/operators/channel_layout.h"
 #include "doppio/operators/image/remap.h"
 #include "doppio/utils/math/bits.h"
 #include "doppio/utils/math/copy.h"
@@ -93,8 +94,9 @@ class PadImageOp final : public Operator<Context> {
     return {y};
   }
 
-  void State(Inputs /*in*/, Facts& facts) const override {
-    StateEitherOrder(margins_.channels_last(), facts);
+  void State(Inputs in, Facts& facts) const override {
+    facts.per_example = true;
+    if (margins_.channels_last() || FillsVectors(in[0].dims[1])) facts.order = {margins_.channels_last()};
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {

@@ -1,5 +1,6 @@
 #include "doppio/core/facts.h"
 #include "doppio/core/operator.h"
+#include "doppio/operators/channel_layout.h"
 #include "doppio/operators/image/remap.h"
 
 namespace doppio {
@@ -73,7 +74,10 @@ class ResizeNearestOp final : public Operator<Context> {
 
   TensorTypes Infer(Inputs in) const override { return {scales_.Resized(in)}; }
 
-  void State(Inputs /*in*/, Facts& facts) const override { StateEitherOrder(scales_.channels_last(), facts); }
+  void State(Inputs in, Facts& facts) const override {
+    facts.per_example = true;
+    if (scales_.channels_last() || FillsVectors(in[0].dims[1])) facts.order = {scales_.channels_last()};
+  }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
     const RemapShape shape(in[0].dims, out[0].dims, scales_.channels_last());

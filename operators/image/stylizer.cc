@@ -27,10 +27,17 @@ struct Unpack {
   DOPPIO_INLINE void operator()(int64_t plane, math::Strip strip) const {
     const int64_t colour = plane % kColours;
     const uint8_t* from = x + plane / kColours * area * kPacked + colour;
-    strip.Each([&](int /*slot*/, int64_t i) {
-      const int64_t at = plane * area + i;
-      y[at] = static_cast<float>(from[i * kPacked]) - mean[colour] + noise[noise_size.DivMod(at).remainder];
-    });
+    const auto unpack = [&](int64_t begin, int64_t end, const auto& noise_at) {
+      strip.Each(begin, end, [&, to = y + plane * area, shift = mean[colour]](int /*slot*/, int64_t i) {
+        to[i] = static_cast<float>(from[i * kPacked]) - shift + noise[noise_at(i)];
+      });
+    };
+    // Most strips lie within two periods of the noise, where no division keeps them from being vectorised.
+    const int64_t size = noise_size.divisor();
+    int64_t start = strip.first - noise_size.DivMod(plane * area + strip.first).remainder;
+    for (int period = 0; period < 2; ++period, start += size)
+      unpack(start, start + size, [=](int64_t i) { return i - start; });
+    unpack(start, area, [&](int64_t i) { return noise_size.DivMod(i - start).remainder; });
   }
 };
 

@@ -158,7 +158,7 @@ TEST_F(OnTheCpu, PointwiseOperatorsAreChained) {
   const std::string shifted = b_.Then("Add", {"x", b_.Weight(Normal({37}))}, "broadcast=1");
   const std::string gated = b_.Then("Mul", {shifted, b_.Then("Sigmoid", {shifted})});
   const std::string y = b_.Then("Cast", {b_.Then("GT", {"x", b_.Weight(0.5)}, "broadcast=1")}, "to=2");
-  ExpectPass(workspace_, kHost, b_, {gated, y}, "chains", 5, 1, Normal({1, 2001, 37}));
+  ExpectPass(workspace_, kHost, b_, {gated, y}, "chains", 5, 5, Normal({1, 2001, 37}));
 }
 
 }  // namespace

@@ -147,7 +147,6 @@ TEST(Winograd, IsAboutAsAccurateAsTheDirectSum) {
     const Array error = Array(workspace.Get("y")) - exact;
     return std::sqrt(Sum(error * error, {1, 1, 1, 1}).values[0] / Sum(exact * exact, {1, 1, 1, 1}).values[0]);
   };
-  fmt::print("{} {}\n", error_of("PACKED"), error_of("GEMM"));
   EXPECT_LT(error_of("PACKED"), 4 * error_of("GEMM"));
   EXPECT_LT(error_of("PACKED"), 1e-6);
 }

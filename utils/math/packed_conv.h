@@ -94,4 +94,9 @@ struct SmallPool {
   void Run(CPUContext& context, Pixels<const float> x, Pixels<float> y) const;
 };
 
+// Sums the [window, kernel, channel] matrices of a transposed convolution into its images. It takes one
+// group, at most two axes, and neither dilation nor negative padding. The bias may be null.
+void FoldChannelsLast(CPUContext& context, const Window& window, const float* matrices, const float* bias,
+                      float* images);
+
 }  // namespace doppio::math

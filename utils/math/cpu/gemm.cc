@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "doppio/utils/backend.h"
-#include "doppio/utils/math/cpu/simd.h"
+#include "doppio/utils/math/cpu/conv/panel.h"
 
 namespace doppio::math {
 namespace {
@@ -44,7 +44,7 @@ void DotTile(int64_t k, const T* a, int64_t a_stride, const T* b, int64_t b_stri
   }
 }
 
-// Eigen first packs both sides, which costs more than the products when a has few rows, as in a fully
+// Packing costs more than the products when a has few rows, as in a fully
 // connected layer. Here each row of b is read once, while a stays in the cache.
 bool SuitsDotProducts(const GemmShape& shape) {
   constexpr int64_t kFewRows = 16;
@@ -64,6 +64,63 @@ void AddDotProducts(const GemmShape& shape, int64_t m, int64_t n, const T* a, co
       (column + kColumns <= n ? kWide : kNarrow)[std::min(m - row, kRows) - 1](
           shape.k, a + row * shape.a_stride(), shape.a_stride(), b + column * shape.b_stride(),
           shape.b_stride(), c + row * shape.c_stride() + column, shape.c_stride());
+    }
+  }
+}
+
+// Copies a matrix that is stored transposed, in square blocks of registers.
+void CopyTransposed(int64_t rows, int64_t columns, Pixels<const float> from, Pixels<float> to) {
+  namespace simd = Eigen::internal;
+  using conv::kLanes;
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t row = 0; row < rows; row += kLanes) {
+      const conv::Lanes lanes(rows - row);
+      simd::PacketBlock<conv::Floats, kLanes> block;
+      for (int i = 0; i < kLanes; ++i)
+        block.packet[i] = column + i < columns ? lanes.Load(from[column + i] + row) : conv::Floats{};
+      simd::ptranspose(block);
+      for (int i = 0; i < std::min<int64_t>(kLanes, rows - row); ++i)
+        conv::Store(to[row + i] + column, block.packet[i]);
+    }
+  }
+}
+
+// c = a b + bias in float32, with the convolutions' kernel. b is packed a panel at a time.
+void MultiplyByPanels(const GemmShape& shape, int64_t m, int64_t n, const float* a, const float* b,
+                      const float* bias, float* c) {
+  constexpr int64_t kRows = 240, kDepth = 256, kPitch = kDepth + conv::kLanes;
+  const conv::Panels panels(n);
+  auto* panel =
+      static_cast<float*>(ThreadBuffer((kDepth * panels.full_width + kRows * kPitch) * sizeof(float)));
+  const Pixels<float> copy{panel + kDepth * panels.full_width, kPitch};
+  const Pixels<const float> left{a, shape.a_stride()}, right{b, shape.b_stride()};
+  for (int64_t row = 0, block = EvenPiece(m, kRows); row < m; row += block) {
+    for (int64_t start = 0; start < shape.k; start += kDepth) {
+      const int64_t rows = std::min(block, m - row), depth = std::min(kDepth, shape.k - start);
+      if (shape.a.transposed) CopyTransposed(rows, depth, left.From(start, row), copy);
+      for (int64_t index = 0; index < panels.count(); ++index) {
+        const int64_t first = panels.first(index), columns = panels.columns(index),
+                      width = panels.width(index);
+        if (shape.b.transposed) {
+          CopyTransposed(depth, columns, right.From(first, start), {panel, width});
+        } else {
+          for (int64_t k = 0; k < depth; ++k) {
+            for (int64_t at = 0; at < width; at += conv::kLanes)
+              conv::Store(panel + k * width + at,
+                          conv::Lanes(columns - at).Load(right[start + k] + first + at));
+          }
+        }
+        float* sums = c + row * shape.c_stride() + first;
+        conv::Multiply(
+            {.rows = rows,
+             .depth = depth,
+             .columns = columns,
+             .x = shape.a.transposed ? Pixels<const float>{copy.data, kPitch} : left.From(row, start),
+             .panel = panel,
+             .y = {sums, shape.c_stride()},
+             .bias = start == 0 && bias != nullptr ? bias + first : nullptr,
+             .addend = {start > 0 ? sums : nullptr, shape.c_stride()}});
+      }
     }
   }
 }
@@ -90,13 +147,17 @@ void Multiply(CPUContext& context, const GemmShape& shape, const T* a, const T* 
     const auto right = stored(b + column * (shape.b.transposed ? shape.b_stride() : 1), shape.b.transposed,
                               shape.k, n, shape.b_stride());
     View<RowMajor<T>> result(c + row * shape.c_stride() + column, m, n, shape.c_stride());
+    if constexpr (std::is_same_v<T, float>) {
+      if (m > 1 && n > 1 && shape.k > 0 && !SuitsDotProducts(shape))
+        return MultiplyByPanels(shape, m, n, left.data(), right.data(),
+                                bias != nullptr ? bias + column : nullptr, result.data());
+    }
     for (int64_t i = 0; i < m; ++i) {
       T* line = result.data() + i * shape.c_stride();
       bias != nullptr ? std::copy_n(bias + column, n, line) : std::fill_n(line, n, T{0});
     }
-    if (SuitsDotProducts(shape)) {
-      AddDotProducts(shape, m, n, left.data(), right.data(), result.data());
-    } else if (shape.a.transposed && shape.b.transposed) {
+    if (SuitsDotProducts(shape)) return AddDotProducts(shape, m, n, left.data(), right.data(), result.data());
+    if (shape.a.transposed && shape.b.transposed) {
       result.noalias() += left.transpose() * right.transpose();
     } else if (shape.a.transposed) {
       result.noalias() += left.transpose() * right;

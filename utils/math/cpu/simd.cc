@@ -15,6 +15,11 @@ void Convert(const From* from, int64_t count, To* to) {
 
 }  // namespace
 
+std::pmr::memory_resource* ThreadHeap() {
+  thread_local std::pmr::unsynchronized_pool_resource heap({.largest_required_pool_block = 1 << 20});
+  return &heap;
+}
+
 void Widen(ConstData from, int64_t count, float* to) {
   Dispatch(TypeList<Half, BFloat16>(), from.dtype,
            [&]<class T>() { Convert(static_cast<const T*>(from.pointer), count, to); });

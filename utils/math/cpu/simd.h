@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "doppio/utils/dims.h"
 #include "doppio/utils/math/prefetch.h"
@@ -17,6 +18,9 @@ inline constexpr int kSimdLevel = 1;
 inline constexpr int kSimdLevel = 0;
 #endif
 inline constexpr int kSimdBytes = 16 << kSimdLevel;
+
+// For lists that a kernel makes and drops on one thread. Once warm, it asks the system for nothing.
+std::pmr::memory_resource* ThreadHeap();
 
 // Between a half type and float.
 void Widen(ConstData from, int64_t count, float* to);

@@ -99,7 +99,7 @@ class SliceWorker {
     if (end - begin > kInOneGo) {
       const int middle = begin + (end - begin) / 2;
       ReduceChunks(tile, begin, middle);
-      std::vector<State> earlier(stage_.piece.slices);
+      std::pmr::vector<State> earlier(stage_.piece.slices, ThreadHeap());
       for (size_t slice = 0; slice < earlier.size(); ++slice) earlier[slice] = states[slice];
       ReduceChunks(tile, middle, end);
       for (size_t slice = 0; slice < earlier.size(); ++slice)
@@ -278,7 +278,7 @@ void RunWorkers(CPUContext& context, const CpuSlicePlan& plan, const InnerLoops<
 
   // Few tiles: every thread does its part of each, and the parts merge in between the two passes.
   const int64_t slices = plan.layout.slices;
-  std::vector<typename Program::State> totals(plan.parts * slices);
+  std::pmr::vector<typename Program::State> totals(plan.parts * slices, ThreadHeap());
   on_each_thread(plan.parts, [&](int part) {
     Worker worker(plan, inner, program, streams, 0, part);
     for (int tile = 0; tile < plan.tiling.tiles(); ++tile) {

@@ -24,7 +24,7 @@ constexpr double kCacheBytes = 384 << 10;
 // The contiguous runs that make up a box in one tensor. All in bytes.
 struct Runs {
   int64_t length;
-  std::vector<int64_t> offsets;
+  std::pmr::vector<int64_t> offsets{ThreadHeap()};
 
   // The axes are in that tensor's order, with its strides first.
   Runs(ArrayRef<PairedAxis> axes, int64_t element_bytes) : length(element_bytes) {
@@ -98,7 +98,7 @@ class Boxes {
  public:
   Boxes(const PairedAxes& axes, int64_t element_bytes) {
     // The last box on an axis takes what is left, from a half to one and a half of the usual.
-    std::vector<Dims> shapes = {BoxExtents(axes, element_bytes)};
+    SmallVector<Dims, 4> shapes = {BoxExtents(axes, element_bytes)};
     for (const int index : InputOrder(axes)) {
       const auto [size, x_stride, y_stride] = axes[index];
       const int64_t extent = shapes[0][index];
@@ -108,7 +108,7 @@ class Boxes {
         strides[2 + last_positions_.size()] = 1;
         last_positions_.push_back(count - 1);
         for (size_t shape = 0, known = shapes.size(); shape < known; ++shape) {
-          shapes.push_back(shapes[shape]);
+          shapes.push_back(Dims(shapes[shape]));
           shapes.back()[index] = size - (count - 1) * extent;
         }
       }
@@ -174,7 +174,8 @@ class Boxes {
     }
   }
 
-  std::vector<Box> shapes_;  // the usual one, and the last along each cut axis and along both
+  std::pmr::vector<Box> shapes_{
+      ThreadHeap()};  // the usual one, and the last along each cut axis and along both
   SmallVector<int64_t, 2> last_positions_;
   Indexer<int64_t, int64_t, 4> places_;  // to x, to y, and along each cut axis
 };

@@ -1,5 +1,7 @@
 // A convolution as a product with the matrix of its windows. A pointwise one reads that in place. For others,
 // a thread spells out a block of it at a time, in its own cache.
+#include <optional>
+
 #include "doppio/utils/math/cpu/conv/algorithms.h"
 #include "doppio/utils/math/cpu/conv/panel.h"
 #include "doppio/utils/math/cpu/conv/tuning.h"
@@ -76,7 +78,10 @@ class DirectConv final : public PackedConv {
     const Shares::Costs costs = {static_cast<double>(depth_) / kActivationsPerCycle,
                                  weights / kWeightsPerCycle, weights / kProductsPerCycle};
     Shares(context, problem_.pixels(), problem_.groups * panels_.count(), costs)
-        .Run([&](Range pixels, Range panels) { RunShare(operands, pixels, panels); });
+        .Run([&](Range pixels, Range panels) {
+          SuitsOverlap(operands.x) ? RunOverlapped(operands, pixels, panels)
+                                   : RunShare(operands, pixels, panels);
+        });
   }
 
  private:
@@ -90,9 +95,9 @@ class DirectConv final : public PackedConv {
     int64_t image;
     Window::Sizes corner;  // of the first window
     int64_t pixels;
-    int64_t group;
-    Range turn;
-    Pixels<float> rows;
+    int64_t group = 0;
+    Range turn{};
+    Pixels<float> rows{};
   };
 
   Range TurnFrom(int64_t start) const { return {start, std::min(start + turn_depth_, depth_)}; }
@@ -135,6 +140,45 @@ class DirectConv final : public PackedConv {
     }
   }
 
+  // In a net's first layer, spelling out the windows would cost a good part of the products.
+  bool SuitsOverlap(Pixels<const float> x) const {
+    return !reads_one_pixel_ && x.pitch == channels_ && window_.dilation[2] == 1 &&
+           window_.stride[2] <= window_.kernel[2] && depth_ == turn_depth_ &&
+           packed_count() <= kResidentWeights && window_.output[2] >= 2 * panels_.tile_rows();
+  }
+
+  // Copies the lines of x that a strip's windows cover, with their padding. The rows of the product then
+  // overlap.
+  void RunOverlapped(const ConvOperands& operands, Range pixels, Range panels) const {
+    const int64_t lines = window_.kernel[0] * window_.kernel[1], most = 12 * panels_.tile_rows();
+    const int64_t pitch =
+        RoundUp(((most - 1) * window_.stride[2] + window_.kernel[2]) * channels_, kLanes) | kLanes;
+    const Pixels<float> buffer{static_cast<float*>(ThreadBuffer(lines * pitch * sizeof(float))), pitch};
+    for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
+      const Strip strip = StripAt(pixel, std::min(pixels.end - pixel, most));
+      const int64_t left = strip.corner[2],
+                    width = (strip.pixels - 1) * window_.stride[2] + window_.kernel[2];
+      for (int64_t line = 0; line < lines; ++line) {
+        const std::optional<int64_t> start = LineOf(strip, line);
+        const int64_t begin = std::clamp<int64_t>(-left, 0, width);
+        const int64_t end = start ? std::clamp(window_.input[2] - left, begin, width) : begin;
+        std::fill(buffer[line], buffer[line] + begin * channels_, 0.0F);
+        if (start)
+          std::copy_n(operands.x[*start + left + begin], (end - begin) * channels_,
+                      buffer[line] + begin * channels_);
+        std::fill(buffer[line] + end * channels_, buffer[line] + width * channels_, 0.0F);
+      }
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        PanelProduct product = ProductOf(operands, {buffer.data, window_.stride[2] * channels_},
+                                         {pixel, pixel + strip.pixels}, 0, TurnFrom(0), panel);
+        product.lines = lines;
+        product.line_pitch = pitch;
+        Multiply(product);
+      }
+      pixel += strip.pixels;
+    }
+  }
+
   // The first turn takes in the bias and the residual, later ones add to y, and the last applies the limits.
   PanelProduct ProductOf(const ConvOperands& operands, Pixels<const float> x, Range block, int64_t group,
                          Range turn, int64_t panel) const {
@@ -156,25 +200,37 @@ class DirectConv final : public PackedConv {
   void Unfold(const ConvOperands& operands, Range block, int64_t group, Range turn,
               Pixels<float> rows) const {
     constexpr int64_t kMostPixels = 32;  // whose lines stay in the L1 cache while their channels are walked
-    const Window::Sizes& sizes = window_.output;
     for (int64_t pixel = block.begin; pixel < block.end;) {
-      const int64_t line = pixel / sizes[2], plane = line / sizes[1];
-      Window::Sizes corner = {plane % sizes[0], line % sizes[1], pixel % sizes[2]};
-      const int64_t pixels = std::min({sizes[2] - corner[2], block.end - pixel, kMostPixels});
-      for (int axis = 0; axis < Window::kAxes; ++axis)
-        corner[axis] = corner[axis] * window_.stride[axis] - window_.pad_before[axis];
-      const Strip strip{plane / sizes[0], corner, pixels, group, turn, rows.From(pixel - block.begin, 0)};
+      Strip strip = StripAt(pixel, std::min(block.end - pixel, kMostPixels));
+      strip.group = group;
+      strip.turn = turn;
+      strip.rows = rows.From(pixel - block.begin, 0);
       reads_one_pixel_ ? Gather(operands, strip) : UnfoldWindows(operands.x, strip);
-      pixel += pixels;
+      pixel += strip.pixels;
     }
   }
 
-  int64_t LineAt(int64_t image, int64_t depth, int64_t height) const {
-    return ((image * window_.input[0] + depth) * window_.input[1] + height) * window_.input[2];
+  Strip StripAt(int64_t pixel, int64_t most_pixels) const {
+    const Window::Sizes& sizes = window_.output;
+    const int64_t line = pixel / sizes[2], plane = line / sizes[1];
+    Strip strip{plane / sizes[0], {plane % sizes[0], line % sizes[1], pixel % sizes[2]}};
+    strip.pixels = std::min(sizes[2] - strip.corner[2], most_pixels);
+    for (int axis = 0; axis < Window::kAxes; ++axis)
+      strip.corner[axis] = strip.corner[axis] * window_.stride[axis] - window_.pad_before[axis];
+    return strip;
+  }
+
+  // The first pixel of the line of x that a line of the kernel meets, unless that is padding.
+  std::optional<int64_t> LineOf(const Strip& strip, int64_t line) const {
+    const int64_t depth = strip.corner[0] + line / window_.kernel[1] * window_.dilation[0];
+    const int64_t height = strip.corner[1] + line % window_.kernel[1] * window_.dilation[1];
+    if (depth < 0 || depth >= window_.input[0] || height < 0 || height >= window_.input[1])
+      return std::nullopt;
+    return ((strip.image * window_.input[0] + depth) * window_.input[1] + height) * window_.input[2];
   }
 
   void Gather(const ConvOperands& operands, const Strip& strip) const {
-    const float* first = operands.x[LineAt(strip.image, strip.corner[0], strip.corner[1]) + strip.corner[2]];
+    const float* first = operands.x[*LineOf(strip, 0) + strip.corner[2]];
     for (const ChannelRun& run : runs_[strip.group]) {
       const int64_t begin = std::max(run.place, strip.turn.begin);
       const int64_t count = std::min(run.place + run.count, strip.turn.end) - begin;
@@ -201,22 +257,20 @@ class DirectConv final : public PackedConv {
       const int64_t begin = reaching(-strip.corner[2] - first * dilation);
       return Range{begin, std::max(begin, reaching(window_.input[2] - strip.corner[2] - last * dilation))};
     };
-    // Where a line of the window is contiguous, as in a net's first layer, it is copied whole.
+    // Where a line of the window is contiguous, it is copied whole.
     const Range whole = dilation == 1 && x.pitch == channels_ ? inside(0, taps - 1) : Range{0, 0};
     for (int64_t line = strip.turn.begin / line_depth; line * line_depth < strip.turn.end; ++line) {
-      const int64_t depth = strip.corner[0] + line / window_.kernel[1] * window_.dilation[0];
-      const int64_t height = strip.corner[1] + line % window_.kernel[1] * window_.dilation[1];
+      const std::optional<int64_t> start = LineOf(strip, line);
       const auto write = [&](int64_t tap, int64_t count, Range pixels, bool is_padding) {
         const int64_t place = line * line_depth + tap * channels_, begin = std::max(place, strip.turn.begin);
         const int64_t length = std::min(place + count * channels_, strip.turn.end) - begin;
         if (length <= 0 || pixels.size() <= 0) return;
-        const int64_t pixel =
-            LineAt(strip.image, depth, height) + strip.corner[2] + pixels.begin * stride + tap * dilation;
+        const int64_t pixel = start.value_or(0) + strip.corner[2] + pixels.begin * stride + tap * dilation;
         const float* from = is_padding ? nullptr : x[pixel] + strip.group * channels_ + begin - place;
         CopyChannels({from, x.pitch * stride}, strip.rows.From(pixels.begin, begin - strip.turn.begin),
                      pixels.size(), length);
       };
-      if (depth < 0 || depth >= window_.input[0] || height < 0 || height >= window_.input[1]) {
+      if (!start) {
         write(0, taps, {0, strip.pixels}, true);
         continue;
       }

@@ -23,6 +23,7 @@ template <int kRows, int kVectors>
   const auto load = [&](const float* from, int vector) {
     return vector + 1 < kVectors ? Load(from + vector * kLanes) : last.Load(from + vector * kLanes);
   };
+  const int64_t line_depth = product.lines > 1 ? product.depth / product.lines : product.depth;
   auto [ahead, step] = prefetcher;
   for (const int64_t end = row + tiles * kRows; row < end; row += kRows) {
     Floats sums[kRows][kVectors];
@@ -39,22 +40,26 @@ template <int kRows, int kVectors>
     const char* bases[kBases];
     Unrolled<kBases>([&](int b) { bases[b] = reinterpret_cast<const char*>(product.x[row + 3 * b]); });
     const float* weights = product.panel;
-    const float* const weights_end = weights + product.depth * kVectors * kLanes;
-    do {
-      Floats line[kVectors];
-      Unrolled<kVectors>([&](int v) { line[v] = Load(weights + v * kLanes); });
-      Unrolled<kRows>([&](int r) {
-        const Floats x = Splat(*reinterpret_cast<const float*>(bases[r / 3] + r % 3 * pitch));
-        Unrolled<kVectors>([&](int v) { sums[r][v] += x * line[v]; });
-      });
-      Unrolled<kBases>([&](int b) {
-        bases[b] += sizeof(float);
-        asm("" : "+r"(bases[b]));  // or the compiler keeps a pointer for each row, and spills them
-      });
-      __builtin_prefetch(ahead, 0, 2);
-      ahead += step;
-      weights += kVectors * kLanes;
-    } while (weights != weights_end);
+    for (int64_t left = product.lines; left > 0; --left) {
+      const float* const end_of_line = weights + line_depth * kVectors * kLanes;
+      do {
+        Floats filters[kVectors];
+        Unrolled<kVectors>([&](int v) { filters[v] = Load(weights + v * kLanes); });
+        Unrolled<kRows>([&](int r) {
+          const Floats x = Splat(*reinterpret_cast<const float*>(bases[r / 3] + r % 3 * pitch));
+          Unrolled<kVectors>([&](int v) { sums[r][v] += x * filters[v]; });
+        });
+        Unrolled<kBases>([&](int b) {
+          bases[b] += sizeof(float);
+          asm("" : "+r"(bases[b]));  // or the compiler keeps a pointer for each row, and spills them
+        });
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += step;
+        weights += kVectors * kLanes;
+      } while (weights != end_of_line);
+      Unrolled<kBases>(
+          [&](int b) { bases[b] += (product.line_pitch - line_depth) * int64_t{sizeof(float)}; });
+    }
 
     if (const float* from = addend.data) {
       Unrolled<kRows>([&](int r) {

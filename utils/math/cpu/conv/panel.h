@@ -45,6 +45,10 @@ struct PanelProduct {
   Pixels<const float> addend{};
   Limits limits{};
   const float* next_panel = nullptr;  // fetched meanwhile, at an even pace
+
+  // A row of x may be made of several lines, which lie that far apart.
+  int64_t lines = 1;
+  int64_t line_pitch = 0;
 };
 
 void Multiply(const PanelProduct& product);

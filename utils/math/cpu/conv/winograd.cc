@@ -194,18 +194,27 @@ class WinogradConv final : public PackedConv {
 
   [[gnu::flatten]] void EvaluateTile(Pixels<const float> x, const Tile& tile, const float* zeros, float* to,
                                      int64_t plane) const {
-    const float* pixels[kSide][kSide];
-    for (int down = 0; down < kSide; ++down) {
-      for (int across = 0; across < kSide; ++across) {
-        const float* pixel = InputAt(x, tile, down, across);
-        pixels[down][across] = pixel != nullptr ? pixel : zeros;
-      }
+    const float* corner = InputAt(x, tile, 0, 0);
+    if (corner != nullptr && InputAt(x, tile, kSide - 1, kSide - 1) != nullptr) {
+      const auto inside = [=, line = window_.input[2] * x.pitch](int down, int across) {
+        return corner + down * line + across * x.pitch;
+      };
+      return EvaluatePixels(inside, to, plane);
     }
+    const float* pixels[kSide][kSide];
+    Unrolled<kPlaces>([&](int at) {
+      const float* pixel = InputAt(x, tile, at / kSide, at % kSide);
+      pixels[at / kSide][at % kSide] = pixel != nullptr ? pixel : zeros;
+    });
+    EvaluatePixels([&](int down, int across) { return pixels[down][across]; }, to, plane);
+  }
+
+  void EvaluatePixels(const auto& pixel_at, float* to, int64_t plane) const {
     for (int64_t channel = 0; channel < channels_; channel += kLanes) {
       const Lanes lanes(channels_ - channel);
       Line<kSide> rows[kSide], line;
       Unrolled<kSide>([&](int down) {
-        Unrolled<kSide>([&](int across) { line[across] = lanes.Load(pixels[down][across] + channel); });
+        Unrolled<kSide>([&](int across) { line[across] = lanes.Load(pixel_at(down, across) + channel); });
         rows[down] = Transform<kTile>::Evaluate(line);
       });
       Unrolled<kSide>([&](int across) {
