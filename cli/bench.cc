@@ -21,14 +21,14 @@ void PrintOperators(const std::vector<Profile::Row>& operators) {
     int count = 0;
   };
   std::map<std::string, Total> by_type;
-  std::multimap<double, const Activity*, std::greater<>> slowest;
+  std::multimap<double, const Profile::Row*, std::greater<>> slowest;
   double all = 0;
   for (const Profile::Row& row : operators) {
     Total& total = by_type[row.activity.type + (row.activity.fell_back_to_host ? " (on the host)" : "")];
     total.milliseconds += row.milliseconds();
     ++total.count;
     all += row.milliseconds();
-    slowest.emplace(row.milliseconds(), &row.activity);
+    slowest.emplace(row.milliseconds(), &row);
   }
   std::vector<std::pair<std::string, Total>> rows(by_type.begin(), by_type.end());
   std::sort(rows.begin(), rows.end(),
@@ -42,8 +42,9 @@ void PrintOperators(const std::vector<Profile::Row>& operators) {
   fmt::print("\nThe slowest (--json lists all):\n{:>10} {:>6}  operator\n", "ms", "index");
   int left = 10;
   for (auto entry = slowest.begin(); entry != slowest.end() && left-- > 0; ++entry) {
-    const auto [milliseconds, activity] = *entry;
-    fmt::print("{:10.3f} {:6}  {} ({})\n", milliseconds, activity->index, activity->type, activity->blobs);
+    const auto [milliseconds, row] = *entry;
+    fmt::print("{:10.3f} {:6}  {} ({}){}\n", milliseconds, row->activity.index, row->activity.type,
+               row->activity.blobs, row->depth > 0 ? ", in a nested net" : "");
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 // The numbers of a tensor of any type.
 std::vector<double> NumbersOf(const Tensor& tensor) {
   std::vector<double> numbers;
-  if (tensor.dtype() == kString) return numbers;
+
   const Tensor stored = InStorableType(tensor);
   Dispatch(kAllTypes, stored.dtype(),
            [&]<class T>() { numbers.assign(stored.data<T>(), stored.data<T>() + stored.count()); });
@@ -21,8 +21,10 @@ std::vector<double> NumbersOf(const Tensor& tensor) {
 // An error counts against an element's size plus the typical one, so a sum that happens to cancel is no
 // difference.
 std::optional<std::string> Difference(const Tensor& got, const Tensor& expected, double tolerance) {
-  if (got.dims() != expected.dims())
+  if (got.type() != expected.type())
     return fmt::format("is {}, and in the reference {}", got.type(), expected.type());
+  if (got.dtype() == kString)
+    return got.strings() == expected.strings() ? std::nullopt : std::optional("has other strings");
   const std::vector<double> ours = NumbersOf(got), theirs = NumbersOf(expected);
   const auto nans_of = [](const std::vector<double>& numbers) {
     return std::ranges::count_if(numbers, [](double x) { return std::isnan(x); });
@@ -34,12 +36,13 @@ std::optional<std::string> Difference(const Tensor& got, const Tensor& expected,
   for (const double number : theirs) squares += std::isfinite(number) ? number * number : 0;
   const double typical = std::sqrt(squares / static_cast<double>(theirs.size()));
   const double allowed = c10::isIntegralType(expected.dtype(), /*includeBool=*/true) ? 0 : tolerance;
+  const double rounding = expected.dtype() == ScalarType::Byte ? 1 : 0;  // of a pixel
   int64_t wrong = 0;
   size_t worst = 0;
   const auto gap = [&](size_t i) { return std::abs(ours[i] - theirs[i]); };
-  for (size_t i = 0; i < std::min(ours.size(), theirs.size()); ++i) {
+  for (size_t i = 0; i < ours.size(); ++i) {
     if (ours[i] == theirs[i] ||
-        (std::isfinite(theirs[i]) && gap(i) <= allowed * (std::abs(theirs[i]) + typical)))
+        (std::isfinite(theirs[i]) && gap(i) <= rounding + allowed * (std::abs(theirs[i]) + typical)))
       continue;
     if (wrong++ == 0 || gap(i) > gap(worst)) worst = i;
   }
@@ -80,6 +83,8 @@ void Watch(const ModelFiles& files, const DeviceOptions& options, const Results:
   Results results(take);
   Workspace workspace(options.threads, options.root.value_or("."));
   Model model(files, workspace, options);
+  for (const auto& [name, tensor] : model.inputs())
+    take("input " + name, fmt::format("the input {}", Quoted{name}), workspace.To(tensor, kHost));
   workspace.set_observer(&results);
   model.Run();
   for (const auto& [name, tensor] : model.FetchOutputs())
@@ -129,6 +134,7 @@ DeviceOptions WithoutPieces(DeviceOptions options) {
 }  // namespace
 
 bool Compare(const ModelFiles& files, const DeviceOptions& options, const Comparison& comparison) {
+  Enforce(comparison.tolerance >= 0, "--tolerance is {}, but must be 0 or more", comparison.tolerance);
   fmt::print("{}, against the reference, {}\n", Describe(options), Describe(comparison.reference));
   const Verdict whole =
       Judge(files, WithoutPieces(options), {WithoutPieces(comparison.reference), comparison.tolerance});

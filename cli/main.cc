@@ -82,7 +82,7 @@ void AddDeviceOptions(CLI::App& command, CommandLine& line) {
       "--no-optimize", [&line] { line.options.optimize = false; },
       "Run the operators one by one, as they stand");
   std::vector<std::string> passes;
-  for (const PassReport& pass : Passes()) passes.emplace_back(pass.name);
+  for (const PassReport& pass : kPasses) passes.emplace_back(pass.name);
   const auto skip = [&line](const std::vector<std::string>& names) {
     line.options.compile.skipped_passes = {names.begin(), names.end()};
   };
@@ -134,10 +134,8 @@ void AddComparison(CLI::App& command, CommandLine& line) {
   DeviceOptions& reference = line.comparison.reference;
   AddDevice(command, "--reference-device", reference, "Where the reference runs (default: cpu)");
   command.add_flag("--reference-optimize", reference.optimize, "Compile the reference too");
-  command
-      .add_option("--tolerance", line.comparison.tolerance,
-                  "Of an element's size plus the typical one (default: 0.001)")
-      ->check(CLI::NonNegativeNumber);
+  command.add_option("--tolerance", line.comparison.tolerance,
+                     "Of an element's size plus the typical one (default: 0.001)");
 }
 
 int Main(int argc, char** argv) {

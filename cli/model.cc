@@ -29,7 +29,8 @@ void CheckInputsAreRead(const NamedTensors& inputs, const NetDef& net,
 void WarnOfPlaceholders(const SavedModel& model, const NamedTensors& inputs) {
   for (const std::string& name : Placeholders(model)) {
     if (std::ranges::count(inputs, name, &NamedTensors::value_type::first) == 0)
-      Warn(fmt::format("no --input was given, so {} is the init net's placeholder", Quoted{name}));
+      Warn(fmt::format("{} looks like the init net's placeholder for an input, and no --input replaces it",
+                       Quoted{name}));
   }
 }
 
@@ -62,6 +63,14 @@ void RefuseToReplace(const ModelFiles& files, const fs::path& out) {
     Enforce(!fs::equivalent(path, out, absent), "{}: the outputs would replace the net",
             Printable(path.string()));
   }
+  std::error_code absent;
+  const bool hides_net = fs::equivalent(files.model, fs::absolute(out, absent).parent_path(), absent) &&
+                         (out.stem() == net.stem() || out.stem() == init.stem()) && out.extension() == ".pb";
+  Enforce(!hides_net, "{}: the outputs would be taken for the net", Printable(out.string()));
+  const auto is_out = [&](const fs::path& path) { return fs::equivalent(path, out, absent); };
+  Enforce(!is_out(files.tensors) &&
+              std::ranges::none_of(files.inputs, is_out, [](const auto& input) { return input.second; }),
+          "{}: the output would replace the input", Printable(out.string()));
   Enforce(!IsMinidb(out) || fs::is_empty(out), "{}: the outputs would replace a minidb",
           Printable(out.string()));
 }
@@ -81,17 +90,16 @@ Model::Model(const ModelFiles& files, Workspace& workspace, const DeviceOptions&
     : workspace_(workspace) {
   const std::optional<Device>& device = options.device;
   RefuseToReplace(files, files.out);
-  for (const auto& [name, path] : files.inputs) {
-    std::error_code absent;
-    Enforce(!files.out_is_png() || !fs::equivalent(path, files.out, absent),
-            "{}: the output would replace the input", Printable(files.out));
-  }
   SavedModel saved = ReadModel(files.model, files.init);
   const NetDef &net = saved.net, &init = saved.init;
   const fs::path& init_path = saved.init_path;
   path_ = saved.net_path;
   inputs_ = ReadInputs(files, net);
-  inputs_.insert(inputs_.end(), files.made_up.begin(), files.made_up.end());
+  for (const auto& [name, tensor] : files.made_up) {
+    Enforce(std::ranges::count(inputs_, name, &NamedTensors::value_type::first) == 0,
+            "the input {} is given twice", Quoted{name});
+    inputs_.emplace_back(name, tensor);
+  }
 
   NetAudit audit;
   for (const auto& [name, tensor] : saved.parameters) audit.Provide(name);
@@ -106,6 +114,9 @@ Model::Model(const ModelFiles& files, Workspace& workspace, const DeviceOptions&
   follow(path_, net);
   if (!problems.empty()) Fail("{}{}", problems, LookSwapped(init, net) ? " (are the two nets swapped?)" : "");
   outputs_ = OutputNames(files, net);
+  for (const std::string& name : outputs_) {
+    if (fs::is_directory(files.out)) RefuseToReplace(files, NpyPath(files.out, name));
+  }
   WithinFile(path_, [&] {
     Enforce(!outputs_.empty() || !net.op().empty(), "it has no operators");
     CheckInputsAreRead(inputs_, net, outputs_);

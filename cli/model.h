@@ -44,6 +44,8 @@ class Model {
   // Each run starts from the given inputs, even if the last one overwrote them.
   void Run();
 
+  const NamedTensors& inputs() const { return inputs_; }
+
   // On the host.
   NamedTensors FetchOutputs();
 

@@ -59,31 +59,33 @@ void Write(const ModelFiles& files, const fs::path& folder, CompiledNet::Optimis
 
 void Optimize(ModelFiles files, DeviceOptions options, const std::vector<std::string>& shapes) {
   const fs::path folder = std::exchange(files.out, {});
-  if (!folder.empty()) {
-    for (const char* name : {"predict_net.pb", "init_net.pb"}) RefuseToReplace(files, folder / name);
-  }
+  Enforce(folder.empty() || !fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder)),
+          "{}: --out must name a new or empty folder, so that no model is lost", Printable(folder.string()));
   for (const std::string& shape : shapes) {
     const auto [name, type] = ParseShape(shape);
     Tensor zeros(type);
     std::memset(zeros.mutable_raw_data(), 0, type.bytes());
     files.made_up.emplace_back(name, zeros);
   }
-  options.compile.folds_shapes = false;
-  Workspace workspace(options.threads, options.root.value_or("."));
-  Model model(files, workspace, options);
-  model.Run();
-
-  const CompileReport report = model.compiled()->report();
+  const auto run = [&](const auto& ask) {
+    Workspace workspace(options.threads, options.root.value_or("."));
+    Model model(files, workspace, options);
+    shapes.empty() ? model.Run() : Within([] { return "with zeros for each --shape"; }, [&] { model.Run(); });
+    return ask(*model.compiled());
+  };
+  const CompileReport report = run(std::mem_fn(&CompiledNet::report));
   for (const PassReport& pass : report.passes) {
     fmt::print("{:<10} {:>7}  {}\n", pass.name,
-               options.compile.Runs(pass.name) ? std::to_string(pass.changes) : "skipped", pass.counts);
+               !options.compile.skipped_passes.contains(pass.name) ? std::to_string(pass.changes) : "skipped",
+               pass.counts);
   }
   fmt::print(
       "\na run takes {} operators in place of {}, and an arena of {:.2f} MB for at most {:.2f} MB of live "
       "tensors\n",
       report.operators, report.given_operators, static_cast<double>(report.arena_bytes) / 1e6,
       static_cast<double>(report.live_bytes) / 1e6);
-  if (!folder.empty()) Write(files, folder, model.compiled()->Export());
+  options.compile.folds_shapes = false;
+  if (!folder.empty()) Write(files, folder, run(std::mem_fn(&CompiledNet::Export)));
 }
 
 }  // namespace doppio::cli

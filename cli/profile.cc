@@ -17,7 +17,9 @@ double Median(std::vector<double> values) {
 }
 
 void Profile::Begin(const Activity& activity) {
-  const auto [entry, is_new] = row_of_.emplace(&activity, rows_.size());
+  const auto [entry, is_new] = row_of_.try_emplace(
+      {open_.empty() ? SIZE_MAX : open_.back().row, activity.index, activity.type, activity.blobs},
+      rows_.size());
   if (is_new) rows_.push_back({activity, open_.size()});
   open_.push_back({entry->second, MillisecondsSince(start_)});
 }

@@ -3,7 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
-#include <unordered_map>
+#include <map>
 #include <vector>
 
 #include "doppio/core/executor.h"
@@ -50,7 +50,8 @@ class Profile final : public Observer {
   Clock::time_point start_ = Clock::now();
   size_t runs_ = 0;
   std::vector<Row> rows_;
-  std::unordered_map<const Activity*, size_t> row_of_;
+  std::map<std::tuple<size_t, int, std::string, std::string>, size_t>
+      row_of_;  // by parent, index, type and blobs
   std::vector<Span> open_, traced_;
 };
 

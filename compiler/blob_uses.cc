@@ -22,7 +22,7 @@ BlobUses::BlobUses(const OperatorDef& op) {
 void BlobUses::AddControl(const OperatorDef& op) {
   const OperatorSchema& schema = OperatorSchema::Get(op.type());
   const Arguments arguments(op);
-  Names inner_read, inner_written;
+  Names inner_read, inner_written, assigned;
   const auto reach = [&](const std::string& name) {
     inner_read.insert(name), inner_written.insert(name), ++mentions[name];
   };
@@ -41,9 +41,14 @@ void BlobUses::AddControl(const OperatorDef& op) {
     }
     for (const auto& [name, count] : nested.mentions) mentions[name] += count;
     inner_read.merge(nested.read);
+    assigned.insert(nested.written.begin(), nested.written.end());
     inner_written.merge(nested.written);
     changing.merge(nested.changing);
+    lingering.merge(nested.lingering);
     is_impure |= nested.is_impure;
+  }
+  for (const auto& [inner, outer] : schema.BindingsInside(arguments)) {
+    if (assigned.contains(inner)) written.insert(outer);
   }
   for (const std::string& name : schema.ProvidedInside(arguments)) {
     reach(name);
@@ -66,8 +71,12 @@ BlobUses::BlobUses(const NetDef& net) {
     written.merge(uses.written);
     surely_written.merge(uses.surely_written);
     changing.merge(uses.changing);
+    lingering.merge(uses.lingering);
     is_impure |= uses.is_impure;
     ++index;
+  }
+  for (const std::string& name : written) {
+    if (read.contains(name) || !surely_written.contains(name)) lingering.insert(name);
   }
 }
 

@@ -17,6 +17,7 @@ struct BlobUses {
   Names written;         // perhaps
   Names surely_written;  // on every run
   Names changing;        // the written ones, in any scope
+  Names lingering;       // in any scope, a run may see what an earlier run wrote there
   std::unordered_map<std::string, int> mentions;
   bool is_impure = false;
 

@@ -14,7 +14,7 @@ using compiler::Survey;
 std::shared_ptr<const Survey> SurveyOf(const NetDef& def, const Signature& signature,
                                        CompileOptions options) {
   std::vector<std::string> passes;
-  for (const PassReport& pass : Passes()) passes.emplace_back(pass.name);
+  for (const PassReport& pass : kPasses) passes.emplace_back(pass.name);
   for (const std::string& name : options.skipped_passes) {
     if (std::ranges::count(passes, name) == 0)
       Fail("there is no pass {}{}", Quoted{name}, DidYouMean(name, passes));

@@ -1,6 +1,6 @@
 #include "doppio/compiler/export.h"
 
-#include "doppio/compiler/passes/rewriting.h"
+#include "doppio/compiler/definitions.h"
 
 namespace doppio::compiler {
 

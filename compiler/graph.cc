@@ -19,22 +19,15 @@ std::vector<Constant::Ptr> ConstantsOf(const Values& values) {
 }
 
 // Constants are folded by running the real operator.
-std::vector<Tensor> RunAlone(const OperatorDef& def, ArrayRef<Constant::Ptr> inputs, Workspace& workspace,
+std::vector<Tensor> RunAlone(const OperatorDef& def, ArrayRef<Tensor> inputs, Workspace& workspace,
                              Device device) {
   const std::unique_ptr<Workspace> scope = workspace.NewScope({});
-  for (int index = 0; index < inputs.size(); ++index)
-    scope->Feed(def.input(index), inputs[index]->Compute(workspace));
+  for (int index = 0; index < inputs.size(); ++index) scope->Feed(def.input(index), inputs[index]);
   CreateStep(def, *scope, {device})->Run();
   workspace.Synchronize();
   std::vector<Tensor> results;
   for (const std::string& name : def.output()) results.push_back(scope->Get(name));
   return results;
-}
-
-std::string RecipeOf(const Node& node) {
-  std::string recipe;
-  for (const Value* value : node.in) recipe += fmt::format("{} ", value->constant->id());
-  return recipe + "through " + node.def->SerializeAsString();
 }
 
 Graph::Def WithBlobs(OperatorDef def, const Values& in, size_t outputs) {
@@ -94,7 +87,7 @@ const Tensor& Graph::OnHost(const Value& constant) {
   return copy->Keep(workspace_);
 }
 
-Node Graph::Build(Def def, int index, Values in) {
+Node Graph::Build(Def def, int index, Values in, bool folds) {
   const OperatorSchema& schema = OperatorSchema::Get(def->type());
   Node node{def, index, &schema, CreateOperator(*def, device_.type()), std::move(in)};
   const Arguments arguments(*def);
@@ -102,13 +95,13 @@ Node Graph::Build(Def def, int index, Values in) {
   for (int place = 0; const Value* value : node.in) {
     const bool on_host = schema.IsHostInput(place, arguments);
     if (on_host) node.host_inputs.push_back(place);
-    const bool is_read = IsFloatVector(value->type) || on_host || schema.IsInspectedInput(place);
+    const bool is_read = (!folds && IsFloatVector(value->type)) || on_host || schema.IsInspectedInput(place);
     inputs.push_back({value->type, def->input(place++),
                       value->constant != nullptr && is_read ? OnHost(*value).raw_data() : nullptr});
   }
   for (int place = 0; TensorType & type : InferOutputs(*node.op, schema, inputs, def->output_size()))
     node.out.push_back(NewValue(def->output(place++), std::move(type)));
-  if (!node.out.empty() && node.out[0]->type.count() > 0) node.op->State(inputs, node.facts);
+  if (!folds && node.out[0]->type.count() > 0) node.op->State(inputs, node.facts);
   return node;
 }
 
@@ -130,9 +123,24 @@ Values Graph::Fold(const Node& node) {
     node.out[0]->constant = Constant::Like(result);
     return node.out;
   }
+  const std::vector<Constant::Ptr> sources = ConstantsOf(node.in);
+  const std::string recipe = "through " + node.def->SerializeAsString();
+  if (node.out.size() == 1) {
+    // Not yet, so that weights which are only packed, and the steps of a long chain, need never be kept.
+    const auto make = [def = node.def, index = node.index, device = device_](ArrayRef<Tensor> inputs,
+                                                                             Workspace& workspace) {
+      return Within([&] { return Activity(index, *def).Describe(); },
+                    [&] { return RunAlone(*def, inputs, workspace, device)[0]; });
+    };
+    node.out[0]->constant = Constant::Derive(sources, recipe, node.out[0]->type, device_, make);
+    return node.out;
+  }
   const auto results = Shared<std::vector<Tensor>>(
-      fmt::format("all on {}, {}", device_.str(), RecipeOf(node)),
-      [&] { return RunAlone(*node.def, ConstantsOf(node.in), workspace_, device_); });
+      fmt::format("{}all on {}, {}", Constant::NamesOf(sources), device_.str(), recipe), [&] {
+        std::vector<Tensor> inputs;
+        for (const Constant::Ptr& source : sources) inputs.push_back(source->Compute(workspace_));
+        return RunAlone(*node.def, inputs, workspace_, device_);
+      });
   held_.push_back(results);
   for (size_t index = 0; index < node.out.size(); ++index)
     node.out[index]->constant = Constant::Of((*results)[index]);
@@ -140,26 +148,20 @@ Values Graph::Fold(const Node& node) {
 }
 
 Values Graph::Append(Def def, int index, Values in, bool folds) {
-  Node node = Build(std::move(def), index, std::move(in));
+  Node node = Build(std::move(def), index, std::move(in), folds);
   return folds ? Fold(node) : Link(nodes_.end(), std::move(node)).out;
 }
 
 Values Graph::Insert(Node& next, OperatorDef def, Values in, size_t outputs) {
-  Node node = Build(WithBlobs(std::move(def), in, outputs), next.index, in);
+  const bool folds =
+      outputs == 1 && std::ranges::all_of(in, [](const Value* value) { return value->constant != nullptr; });
+  Node node = Build(WithBlobs(std::move(def), in, outputs), next.index, in, folds);
   for (Value* value : node.out) value->name = in[0]->name;
-  if (outputs > 1 || !std::ranges::all_of(in, [](const Value* value) { return value->constant != nullptr; }))
-    return Link(next.place, std::move(node)).out;
-  // Weights that are only packed afterwards need never be kept.
-  node.out[0]->constant =
-      Constant::Derive(RecipeOf(node), node.out[0]->type, device_,
-                       [def = node.def, inputs = ConstantsOf(in), device = device_](Workspace& workspace) {
-                         return RunAlone(*def, inputs, workspace, device)[0];
-                       });
-  return node.out;
+  return folds ? Fold(node) : Link(next.place, std::move(node)).out;
 }
 
 void Graph::Produce(Node& next, OperatorDef def, Values in, Value* value) {
-  Node node = Build(WithBlobs(std::move(def), in, 1), next.index, in);
+  Node node = Build(WithBlobs(std::move(def), in, 1), next.index, in, /*folds=*/false);
   Enforce(node.out[0]->type == value->type, "the compiler made {} {}, where it must be {}",
           Quoted{value->name}, node.out[0]->type, value->type);
   node.out[0] = value;

@@ -12,6 +12,9 @@
 
 namespace doppio::compiler {
 
+// What the math layer needs at both ends of a dense tensor, in bytes.
+inline constexpr int64_t kTensorAlignment = 16;
+
 struct Node;
 
 struct Value {
@@ -54,12 +57,14 @@ class Graph {
     Value* value;
   };
 
-  Graph(Workspace& workspace, Device device) : workspace_(workspace), device_(device) {}
+  Graph(Workspace& workspace, Device device, bool has_fixed_sizes = true)
+      : workspace_(workspace), device_(device), has_fixed_sizes_(has_fixed_sizes) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
   Workspace& workspace() const { return workspace_; }
   Device device() const { return device_; }
+  bool has_fixed_sizes() const { return has_fixed_sizes_; }  // or else it must hold for others too
   const std::deque<Value>& values() const { return values_; }
   const std::list<Node>& nodes() const { return nodes_; }
   const Values& inputs() const { return inputs_; }
@@ -70,7 +75,7 @@ class Graph {
   Value* AddFloats(std::string name, IntArrayRef dims, ArrayRef<double> numbers);  // one stands for all
   void AddOutput(std::string name, Value* value);
 
-  // Adds an operator at the end. With `folds` it is run at once instead, and its outputs are constants.
+  // Adds an operator at the end. With `folds` its outputs are constants instead.
   Values Append(Def def, int index, Values in, bool folds = false);
 
   // Adds an operator with that many outputs in front of `next`. A single output is a constant if all inputs
@@ -100,12 +105,13 @@ class Graph {
 
  private:
   Value* NewValue(std::string name, TensorType type);
-  Node Build(Def def, int index, Values in);
+  Node Build(Def def, int index, Values in, bool folds);
   Node& Link(std::list<Node>::iterator next, Node node);
   Values Fold(const Node& node);
 
   Workspace& workspace_;
   Device device_;
+  bool has_fixed_sizes_;
   std::deque<Value> values_;
   std::list<Node> nodes_;
   Values inputs_;

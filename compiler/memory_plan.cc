@@ -5,8 +5,6 @@
 namespace doppio::compiler {
 namespace {
 
-constexpr int64_t kDenseAlignment = 16;  // that the math layer needs at both ends of a tensor
-
 bool IsView(const Node& node) { return node.schema->is_view() || node.facts.is_view; }
 
 }  // namespace
@@ -71,7 +69,7 @@ int MemoryPlan::LinkParts(const Node& node, const Value* whole, int axis, const 
     Entry& entry = (*this)[part];
     const int64_t bytes = part->type.bytes() / rows;
     const bool fits =
-        rows == 1 ? (offset | bytes) % kDenseAlignment == 0 : entry.takes_pitch && node.facts.takes_pitch;
+        rows == 1 ? (offset | bytes) % kTensorAlignment == 0 : entry.takes_pitch && node.facts.takes_pitch;
     if (fits && bytes > 0 && IsRoot(part) && part->producer != nullptr && !entry.is_outside) {
       entry.place = {whole, offset};
       entry.is_slice = rows > 1;

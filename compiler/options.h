@@ -1,11 +1,40 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace doppio {
+
+// What one pass did.
+struct PassReport {
+  std::string_view name;
+  std::string_view counts;  // what `changes` counts
+  int64_t changes = 0;
+};
+
+// In order.
+inline constexpr auto kPasses = std::to_array<PassReport>({
+    {"constants", "operators run ahead of time"},
+    {"dead-code", "unused operators and outputs dropped"},
+    {"affine", "affine operators folded into weights, or merged"},
+    {"layout", "operators moved to NHWC"},
+    {"epilogues", "sums and activations fused into what they follow"},
+    {"shuffles", "shuffles folded into weights"},
+    {"prologues", "affine operators fused into the convolution that reads them"},
+    {"batches", "operators that take a batch piece by piece"},
+    {"chains", "pointwise operators chained"},
+    {"views", "parts of a Concat or Split that need no copy"},
+    {"reuse", "operators that overwrite an input"},
+});
+
+// One of their names. A misspelt one does not compile.
+struct PassName : std::string_view {
+  consteval PassName(const char* name)  // NOLINT(google-explicit-constructor)
+      : std::string_view(std::ranges::find(kPasses, name, &PassReport::name)->name) {}
+};
 
 struct CompileOptions {
   std::set<std::string, std::less<>> skipped_passes;
@@ -17,7 +46,7 @@ struct CompileOptions {
   // For tests: whatever in the arena is not alive holds NaN.
   bool poisons_arena = false;
 
-  bool Runs(std::string_view pass) const { return !skipped_passes.contains(pass); }
+  bool Runs(PassName pass) const { return !skipped_passes.contains(std::string_view(pass)); }
 
   // Whether an operator is run as the net is compiled.
   bool Folds(bool inputs_are_known, bool only_measures) const {
@@ -25,18 +54,8 @@ struct CompileOptions {
   }
 };
 
-// What one pass did.
-struct PassReport {
-  std::string_view name;
-  std::string_view counts;  // what `changes` counts
-  int64_t changes = 0;
-};
-
-// Every pass, in order, with no changes.
-std::vector<PassReport> Passes();
-
 struct CompileReport {
-  std::vector<PassReport> passes = Passes();
+  std::array<PassReport, kPasses.size()> passes = kPasses;
   int64_t plans = 0;  // made so far
   int64_t given_operators = 0;
   int64_t operators = 0;    // that a run takes

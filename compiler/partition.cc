@@ -6,7 +6,7 @@ namespace doppio::compiler {
 namespace {
 
 // Packing an arena takes time by the square of this.
-constexpr int kMostOperators = 4096;
+constexpr int kMostResults = 4096;
 
 class Cutter {
  public:
@@ -16,8 +16,7 @@ class Cutter {
   void Take(const OperatorDef& op, const Activity& activity) {
     const OperatorSchema& schema = OperatorSchema::Get(op.type());
     const auto is_on_host = [&](const std::string& name) { return on_host_.contains(name); };
-    if (open_ && (segments.back().device != activity.device ||
-                  segments.back().end - segments.back().begin == kMostOperators ||
+    if (open_ && (segments.back().device != activity.device || results_ + op.output_size() > kMostResults ||
                   std::ranges::any_of(op.input(), is_on_host)))
       Close();
     if (!Fits(op, schema)) return Close();
@@ -26,6 +25,7 @@ class Cutter {
       segments.push_back({net_, activity.index, 0, activity.device, activity.fell_back_to_host});
     SegmentDef& segment = segments.back();
     segment.end = activity.index + 1;
+    results_ += op.output_size();
     for (const std::string& name : op.input()) {
       if (known_.emplace(name, IsWeight(name)).second) segment.inputs.push_back({name, IsWeight(name)});
     }
@@ -44,6 +44,7 @@ class Cutter {
  private:
   void Close() {
     open_ = false;
+    results_ = 0;
     known_ = {};
     written_ = on_host_ = {};
   }
@@ -57,7 +58,8 @@ class Cutter {
   }
 
   bool Fits(const OperatorDef& op, const OperatorSchema& schema) const {
-    if (IsControlOperator(schema) || schema.is_impure() || schema.bounds_rows() || op.output().empty())
+    if (IsControlOperator(schema) || schema.is_impure() || schema.bounds_rows() || op.output().empty() ||
+        op.output_size() > kMostResults)
       return false;
     const Arguments arguments(op);
     for (int input = 0; input < op.input_size(); ++input) {
@@ -80,6 +82,7 @@ class Cutter {
   const BlobUses& uses_;
   const Survey& survey_;
   bool open_ = false;
+  int results_ = 0;
   std::unordered_map<std::string, bool> known_;  // for each blob that the open segment has met
   Names written_, on_host_;
 };

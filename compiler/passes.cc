@@ -2,20 +2,6 @@
 
 namespace doppio {
 
-std::vector<PassReport> Passes() {
-  return {{"constants", "operators run ahead of time"},
-          {"dead-code", "unused operators and outputs dropped"},
-          {"affine", "affine operators folded into weights, or merged"},
-          {"layout", "operators moved to NHWC"},
-          {"epilogues", "sums and activations fused into what they follow"},
-          {"shuffles", "shuffles folded into weights"},
-          {"prologues", "affine operators fused into the convolution that reads them"},
-          {"batches", "operators that take a batch piece by piece"},
-          {"chains", "pointwise operators chained"},
-          {"views", "parts of a Concat or Split that need no copy"},
-          {"reuse", "operators that overwrite an input"}};
-}
-
 int64_t& CompileReport::changes(std::string_view pass) {
   const auto found = std::ranges::find(passes, pass, &PassReport::name);
   Enforce(found != passes.end(), "there is no pass {}", Quoted{pass});
@@ -33,7 +19,7 @@ void CompileReport::Add(const CompileReport& other) {
 namespace compiler {
 
 void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report) {
-  const auto run = [&](std::string_view name, int (*pass)(Graph&)) {
+  const auto run = [&](PassName name, int (*pass)(Graph&)) {
     if (options.Runs(name)) report.changes(name) += pass(graph);
   };
   run("dead-code", RemoveDeadCode);

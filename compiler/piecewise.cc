@@ -2,13 +2,11 @@
 
 #include <mutex>
 
-#include "doppio/compiler/passes/rewriting.h"
+#include "doppio/compiler/definitions.h"
 #include "doppio/compiler/program.h"
 
 namespace doppio::compiler {
 namespace {
-
-constexpr int64_t kAlignment = 16;  // that the math layer needs of a tensor
 
 // Threads take whole pieces while there are enough, and then share the work of each that is left.
 class PiecewiseOp final : public Operator<CPUContext> {
@@ -59,7 +57,7 @@ class PiecewiseOp final : public Operator<CPUContext> {
 
   int64_t ThreadBytes() const {
     int64_t bytes = std::max(BytesOf(programs_[0]), last_piece_ ? BytesOf(*last_piece_) : 0);
-    for (const int64_t step : steps_) bytes += step % kAlignment != 0 ? RoundUp<int64_t>(step, 256) : 0;
+    for (const int64_t step : steps_) bytes += step % kTensorAlignment != 0 ? RoundUp<int64_t>(step, 256) : 0;
     return bytes;
   }
 
@@ -78,14 +76,14 @@ class PiecewiseOp final : public Operator<CPUContext> {
     };
     for (size_t index = 0; index < steps_.size(); ++index) {
       const auto [place, bytes] = place_of(index);
-      const bool is_aligned = steps_[index] % kAlignment == 0;
+      const bool is_aligned = steps_[index] % kTensorAlignment == 0;
       program.outside()[index] =
           is_aligned ? place : std::exchange(spare, spare + RoundUp<int64_t>(steps_[index], 256));
       if (!is_aligned && index < in.size()) context.Copy(program.outside()[index], place, bytes);
     }
     program.Run(context, memory, nullptr);
     for (size_t index = in.size(); index < steps_.size(); ++index) {
-      if (steps_[index] % kAlignment == 0) continue;
+      if (steps_[index] % kTensorAlignment == 0) continue;
       const auto [place, bytes] = place_of(index);
       context.Copy(place, program.outside()[index], bytes);
     }
@@ -131,7 +129,9 @@ class Region {
       for (const Value* value : node->in) read.push_back(inner[value]);
       const auto def = std::make_shared<OperatorDef>(*node->def);
       if (pieces_.aligns) EraseArgument(*def, "broadcast");
-      for (size_t index = 0; Value * value : graph.Append(def, node->index, read)) {
+      const auto append = [&] { return graph.Append(def, node->index, read); };
+      for (size_t index = 0;
+           Value * value : Within([&] { return Activity(node->index, *def).Describe(); }, append)) {
         value->name = node->out[index]->name;
         inner[node->out[index++]] = value;
       }
@@ -165,7 +165,6 @@ std::vector<Stretch> Stretches(Graph& graph, int64_t (*key_of)(const Node&)) {
 
 void RunInPieces(Graph& graph, ArrayRef<Node*> nodes, const Pieces& pieces, const CompileOptions& options,
                  CompileReport& report) {
-  if (pieces.rows_in_piece >= pieces.rows) return;
   const Region region(nodes, pieces);
   Dims steps;
   for (const Values* values : {&region.in, &region.out}) {

@@ -16,7 +16,7 @@ std::vector<Stretch> Stretches(Graph& graph, int64_t (*key_of)(const Node&));
 struct Pieces {
   const char* name;
   int64_t rows;
-  int64_t rows_in_piece;
+  int64_t rows_in_piece;  // fewer than those
 
   // A value's dims in a piece of that many rows. One whose size does not change is seen whole by every piece.
   c10::function_ref<Dims(const Value&, int64_t rows)> dims_of;

@@ -40,54 +40,71 @@ struct Predictor::Instance {
 };
 
 struct Predictor::Analysis {
+  compiler::BlobUses uses;
   std::vector<std::string> outputs;
   compiler::Names readable;
-  std::vector<std::string> state;      // passes from one run to the next, unless it is an input
-  std::vector<std::string> leftovers;  // a run may or may not write these
+  std::vector<std::string> state{};      // passes from one run to the next, unless it is an input
+  std::vector<std::string> leftovers{};  // would pass so too, but the model does not have them
   bool has_hidden_state = false;
+
+  explicit Analysis(const NetDef& net) : uses(net), outputs(DefaultOutputs(net)), readable(uses.read) {
+    readable.insert(net.external_input().begin(), net.external_input().end());
+    has_hidden_state = uses.is_impure;
+    std::ranges::copy_if(uses.written, std::back_inserter(leftovers),
+                         [&](const auto& name) { return uses.lingering.contains(name); });
+  }
+
+  void NoteGiven(const std::string& name) {
+    const bool is_rewritten = uses.surely_written.contains(name) && !uses.read.contains(name);
+    if (std::erase(leftovers, name) > 0 && !is_rewritten) state.push_back(name);
+  }
+
+  // A misspelt name would leave the init net's placeholder in place, and the net would run on that.
+  void Check(const NamedTensors& inputs, const std::vector<std::string>& wanted) const {
+    for (const auto& [name, tensor] : inputs) {
+      if (!readable.contains(name))
+        Fail("the net has no input {}{}", Quoted{name}, DidYouMean(name, {readable.begin(), readable.end()}));
+      Enforce(tensor.defined(), "the input {} is not a tensor", Quoted{name});
+      Enforce(CountOf(inputs, name) == 1, "the input {} is given twice", Quoted{name});
+    }
+    for (const std::string& name : wanted) {
+      if (!uses.mentions.contains(name) && !readable.contains(name) && !has_hidden_state)
+        Fail("the net has no blob {}{}", Quoted{name},
+             DidYouMean(name, {uses.written.begin(), uses.written.end()}));
+    }
+  }
+
+  bool TouchesState(const NamedTensors& inputs) const {
+    return has_hidden_state ||
+           std::ranges::any_of(state, [&](const auto& name) { return CountOf(inputs, name) == 0; });
+  }
+
+  static int64_t CountOf(const NamedTensors& inputs, const std::string& name) {
+    return std::ranges::count(inputs, name, &NamedTensors::value_type::first);
+  }
 };
 
 Predictor::Predictor(SavedModel model, PredictorOptions options)
-    : options_(std::move(options)),
-      net_(std::move(model.net)),
-      analysis_(std::make_unique<Analysis>()),
-      home_(std::make_unique<Instance>(options_)) {
-  const compiler::BlobUses uses = WithinFile(model.net_path, [&] { return compiler::BlobUses(net_); });
+    : options_(std::move(options)), net_(std::move(model.net)), home_(std::make_unique<Instance>(options_)) {
+  Enforce(options_.threads >= 0, "threads is {}, but must not be negative", options_.threads);
+  Analysis analysis = WithinFile(model.net_path, [&] { return Analysis(net_); });
   Workspace& workspace = home_->workspace;
   for (auto& [name, tensor] : model.parameters)
     workspace.Feed(name, workspace.To(std::exchange(tensor, {}), options_.device.value_or(kHost)));
   WithinFile(model.init_path, [&] { workspace.RunNetOnce(std::move(model.init), options_.device); });
   weights_ = workspace.BlobNames();
-
-  analysis_->outputs = DefaultOutputs(net_);
-  analysis_->readable = uses.read;
-  analysis_->readable.insert(net_.external_input().begin(), net_.external_input().end());
-  analysis_->has_hidden_state = uses.is_impure || std::ranges::any_of(weights_, [&](const auto& name) {
-                                  return workspace.FindBlob(name)->is_aliased();
-                                });
-  for (const std::string& name : uses.written) {
-    if (uses.surely_written.contains(name) && !uses.read.contains(name)) continue;
-    (std::ranges::binary_search(weights_, name) ? analysis_->state : analysis_->leftovers).push_back(name);
+  for (const std::string& name : weights_) {
+    analysis.NoteGiven(name);
+    analysis.has_hidden_state |= workspace.FindBlob(name)->is_aliased();
   }
+  analysis_ = std::make_shared<const Analysis>(std::move(analysis));
 }
 
 Predictor::~Predictor() = default;
 
-// A misspelt name would leave the init net's placeholder in place, and the net would run on that.
-void Predictor::CheckAreRead(const NamedTensors& inputs) const {
-  const compiler::Names& known = analysis_->readable;
-  for (const auto& [name, tensor] : inputs) {
-    if (!known.contains(name))
-      Fail("the net has no input {}{}", Quoted{name}, DidYouMean(name, {known.begin(), known.end()}));
-    Enforce(tensor.defined(), "the input {} is not a tensor", Quoted{name});
-  }
-}
-
-bool Predictor::TouchesState(const NamedTensors& inputs) const {
-  const auto is_given = [&](const std::string& name) {
-    return std::ranges::count(inputs, name, &NamedTensors::value_type::first) > 0;
-  };
-  return analysis_->has_hidden_state || !std::ranges::all_of(analysis_->state, is_given);
+std::shared_ptr<const Predictor::Analysis> Predictor::analysis() {
+  const std::lock_guard lock(idle_mutex_);
+  return analysis_;
 }
 
 std::unique_ptr<Predictor::Instance> Predictor::Borrow() {
@@ -109,22 +126,23 @@ std::unique_ptr<Predictor::Instance> Predictor::Borrow() {
 }
 
 // Afterwards nothing is left that a later call, which may be another caller's, could read.
-NamedTensors Predictor::RunOn(Instance& instance, const NamedTensors& inputs,
+NamedTensors Predictor::RunOn(Instance& instance, const Analysis& analysis, const NamedTensors& inputs,
                               const std::vector<std::string>& outputs) const {
   Workspace& workspace = instance.workspace;
-  Signature signature{{}, outputs.empty() ? analysis_->outputs : outputs};
+  Signature signature{{}, outputs.empty() ? analysis.outputs : outputs};
   std::deque<Blob> replaced;
   const auto restore = c10::make_scope_exit([&] {
-    for (; !replaced.empty(); replaced.pop_back()) {
-      Blob& blob = *workspace.FindBlob(inputs[replaced.size() - 1].first);
-      if (!blob.is_aliased()) blob.CopyFrom(replaced.back());
-    }
-    if (instance.nets.size() > Instance::kMostSignatures) instance.nets.pop_back();
-    if (&instance == home_.get()) return;
-    for (const std::string& name : analysis_->leftovers) {
+    for (const std::string& name : analysis.leftovers) {
       if (Blob* blob = workspace.FindBlob(name); blob != nullptr && blob->Get<OptimisedAway>() == nullptr)
         blob->Clear();
     }
+    for (const std::string& name : analysis.uses.lingering) workspace.ClearInChildren(name);
+    for (; !replaced.empty(); replaced.pop_back()) {
+      Blob& blob = *workspace.FindBlob(inputs[replaced.size() - 1].first);
+      const Tensor* old = replaced.back().tensor();
+      old != nullptr ? blob.Set(*old) : blob.CopyFrom(replaced.back());  // the first reaches its aliases too
+    }
+    if (instance.nets.size() > Instance::kMostSignatures) instance.nets.pop_back();
   });
   for (const auto& [name, tensor] : inputs) {
     replaced.emplace_back().CopyFrom(workspace.FindOrCreateBlob(name));
@@ -138,26 +156,32 @@ NamedTensors Predictor::RunOn(Instance& instance, const NamedTensors& inputs,
 }
 
 NamedTensors Predictor::Run(const NamedTensors& inputs, const std::vector<std::string>& outputs) {
-  CheckAreRead(inputs);
-  if (TouchesState(inputs)) {
+  const std::shared_ptr<const Analysis> known = analysis();
+  known->Check(inputs, outputs);
+  if (known->TouchesState(inputs)) {
     const std::lock_guard lock(home_mutex_);
-    return RunOn(*home_, inputs, outputs);
+    return RunOn(*home_, *analysis_, inputs, outputs);
   }
   std::unique_ptr<Instance> instance = Borrow();
   const auto give_back = c10::make_scope_exit([&] {
     const std::lock_guard lock(idle_mutex_);
     idle_.push_back(std::move(instance));
   });
-  return RunOn(*instance, inputs, outputs);
+  return RunOn(*instance, *known, inputs, outputs);
 }
 
 void Predictor::Feed(const std::string& name, const Tensor& tensor) {
-  CheckAreRead({{name, tensor}});
   const std::scoped_lock lock(home_mutex_, idle_mutex_);
+  analysis_->Check({{name, tensor}}, {});
   Workspace& workspace = home_->workspace;
   workspace.Feed(name, workspace.To(tensor, options_.device.value_or(kHost)));
   workspace.Synchronize();
-  if (std::ranges::count(weights_, name) == 0) weights_.push_back(name);
+  if (std::ranges::count(weights_, name) == 0) {
+    weights_.push_back(name);
+    Analysis next = *analysis_;
+    next.NoteGiven(name);
+    analysis_ = std::make_shared<const Analysis>(std::move(next));
+  }
   ++feeds_;
 }
 

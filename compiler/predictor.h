@@ -41,15 +41,13 @@ class Predictor {
   struct Instance;
   struct Analysis;
 
-  void CheckAreRead(const NamedTensors& inputs) const;
-  bool TouchesState(const NamedTensors& inputs) const;
+  std::shared_ptr<const Analysis> analysis();
   std::unique_ptr<Instance> Borrow();
-  NamedTensors RunOn(Instance& instance, const NamedTensors& inputs,
+  NamedTensors RunOn(Instance& instance, const Analysis& analysis, const NamedTensors& inputs,
                      const std::vector<std::string>& outputs) const;
 
   PredictorOptions options_;
   NetDef net_;
-  std::unique_ptr<Analysis> analysis_;
 
   std::mutex home_mutex_;
   std::unique_ptr<Instance> home_;    // where the init net ran, and the state is
@@ -57,7 +55,8 @@ class Predictor {
 
   std::mutex idle_mutex_;
   std::vector<std::unique_ptr<Instance>> idle_;
-  int64_t feeds_ = 0;  // so far; changed under both locks
+  std::shared_ptr<const Analysis> analysis_;  // replaced under both locks
+  int64_t feeds_ = 0;                         // so far; changed under both locks
 };
 
 }  // namespace doppio

@@ -47,7 +47,7 @@ bool Segment::IsRunnable() const {
 }
 
 std::unique_ptr<Graph> Segment::Import(ArrayRef<TensorType> types, CompileReport& report) {
-  auto graph = std::make_unique<Graph>(workspace_, def_.device);
+  auto graph = std::make_unique<Graph>(workspace_, def_.device, options_.folds_shapes);
   std::unordered_map<std::string_view, Value*> current;
   for (size_t index = 0; const auto& [name, is_constant] : def_.inputs) {
     const Tensor& constant = sources_[index++].constant;
@@ -112,7 +112,7 @@ Segment::Plan& Segment::CurrentPlan() {
   return plans_.front();
 }
 
-// The outputs' blobs give up their tensors, so after a failure they hold nothing rather than something stale.
+// Blobs that are only written give up their tensors, which a failing operator would leave half overwritten.
 void Segment::ProvideBuffers(Program& program, DeviceContext& context) {
   const std::vector<Program::Buffer>& wanted = program.buffers();
   buffers_.resize(wanted.size());

@@ -33,7 +33,7 @@ std::shared_ptr<const T> Shared(const std::string& key, const auto& make) {
 class Constant {
  public:
   using Ptr = std::shared_ptr<const Constant>;
-  using Make = std::function<Tensor(Workspace&)>;
+  using Make = std::function<Tensor(ArrayRef<Tensor> sources, Workspace&)>;
 
   // The same for all tensors that share this one's storage and type.
   static Ptr Of(const Tensor& tensor);
@@ -41,28 +41,38 @@ class Constant {
   // The same for all small host tensors with these elements.
   static Ptr Like(const Tensor& tensor);
 
-  // It is computed only when asked for. The key must hold the ids of the constants that `make` reads.
-  static Ptr Derive(const std::string& key, TensorType type, Device device, Make make);
+  // It is computed only when asked for. The recipe says all that `make` does with the sources.
+  static Ptr Derive(std::vector<Ptr> sources, const std::string& recipe, TensorType type, Device device,
+                    Make make);
 
   // The constant itself if it is there, or else a copy.
   static Ptr On(Device device, const Ptr& constant);
 
-  int64_t id() const { return id_; }
+  // For a key: the same exactly for the same constants.
+  static std::string NamesOf(ArrayRef<Ptr> constants);
+
+  ~Constant();
+
   const TensorType& type() const { return type_; }
 
-  // The first does not keep what it had to compute.
+  // The first keeps nothing large that it had to compute, and the second only its result.
   Tensor Compute(Workspace& workspace) const;
   const Tensor& Keep(Workspace& workspace) const;
 
  private:
-  Constant(TensorType type, Device device, Tensor tensor, Make make);
+  Constant(TensorType type, Device device, Tensor tensor, std::vector<Ptr> sources = {}, Make make = nullptr);
+
+  Tensor Kept() const;
+  const Tensor& Store(Tensor tensor, Workspace& workspace) const;
 
   int64_t id_;
   TensorType type_;
   Device device_;
+  std::vector<Ptr> sources_;
+  Make make_;
+  mutable std::mutex keeping_;  // so that threads do not compute it side by side
   mutable std::mutex mutex_;
   mutable Tensor tensor_;
-  Make make_;
 };
 
 // What an executor attaches to a constant input. Until Run, such an input may lack its pointer, and one that
@@ -80,7 +90,7 @@ std::shared_ptr<const T> Packed(const Input& input, const std::string& format, c
   if (input.source == nullptr) return std::make_shared<const T>(pack(input.pointer));
   ConstantSource& source = *input.source;
   source.was_packed = true;
-  return Shared<T>(fmt::format("{} packed as {}", source.constant->id(), format),
+  return Shared<T>(fmt::format("{}packed as {}", Constant::NamesOf(source.constant), format),
                    [&] { return pack(source.constant->Compute(*source.workspace).raw_data()); });
 }
 

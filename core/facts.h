@@ -32,9 +32,11 @@ struct Facts {
 
   bool is_identity = false;  // the output is the first input, whatever its shape
   bool is_view = false;      // it has the bytes of the first input
-  bool per_example = false;  // each entry along the first axis is worked out apart from the others
 
-  // It has the argument `order`, which is that of its output and of its first `images` inputs.
+  // It keeps apart the entries along the first axis of its data: the first input, a residual, or joined
+  // parts.
+  bool per_example = false;
+
   struct Order {
     bool channels_last;
     bool prefers_last = false;
@@ -65,7 +67,8 @@ struct Facts {
   // What it computes, before it applies the limits.
   std::optional<Product> product;
   std::optional<Affine> affine;
-  bool adds = false;  // two float32 inputs of one shape
+  bool adds = false;        // two float32 inputs of one shape
+  bool broadcasts = false;  // so that shape may be an accident of these sizes
   math::Limits limits;
   bool takes_relu = false;  // as an argument
 

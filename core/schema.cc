@@ -120,6 +120,11 @@ OperatorSchema& OperatorSchema::ProvidesInside(BlobLister list, std::string_view
   return *this;
 }
 
+OperatorSchema& OperatorSchema::BindsInside(Bindings (*list)(const Arguments&)) {
+  bindings_inside_ = list;
+  return *this;
+}
+
 OperatorSchema& OperatorSchema::MakesUnlistedBlobs(std::string_view flag) {
   unlisted_blobs_flag_ = flag;
   return *this;
@@ -216,6 +221,10 @@ bool OperatorSchema::IsHostInput(int input, const Arguments& arguments) const {
 
 std::vector<std::string> OperatorSchema::ProvidedInside(const Arguments& arguments) const {
   return provided_inside_ != nullptr ? provided_inside_(arguments) : std::vector<std::string>();
+}
+
+OperatorSchema::Bindings OperatorSchema::BindingsInside(const Arguments& arguments) const {
+  return bindings_inside_ != nullptr ? bindings_inside_(arguments) : Bindings();
 }
 
 bool OperatorSchema::HasOwnScope(const Arguments& arguments) const {

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -44,6 +45,10 @@ class OperatorSchema {
   // operator itself provides there.
   using BlobLister = std::vector<std::string> (*)(const Arguments&);
   OperatorSchema& ProvidesInside(BlobLister list, std::string_view flag = {});
+
+  // Those are other names for the operator's own blobs: `list` gives each with that blob's name.
+  using Bindings = std::unordered_map<std::string, std::string>;
+  OperatorSchema& BindsInside(Bindings (*list)(const Arguments&));
 
   // With the argument `flag` set, the operator makes blobs that it does not list.
   OperatorSchema& MakesUnlistedBlobs(std::string_view flag);
@@ -107,6 +112,7 @@ class OperatorSchema {
   std::string_view runs_as() const { return runs_as_; }
   const std::vector<std::string_view>& net_arguments() const { return net_arguments_; }
   std::vector<std::string> ProvidedInside(const Arguments& arguments) const;
+  Bindings BindingsInside(const Arguments& arguments) const;
   bool HasOwnScope(const Arguments& arguments) const;
   bool MakesUnlistedBlobs(const Arguments& arguments) const;
 
@@ -138,6 +144,7 @@ class OperatorSchema {
   std::string_view unlisted_blobs_flag_;
   std::string_view shared_scope_flag_;
   BlobLister provided_inside_ = nullptr;
+  Bindings (*bindings_inside_)(const Arguments&) = nullptr;
   bool runs_nets_in_turn_ = false;
   size_t checked_input_ = SIZE_MAX;
   bool takes_quantized_ = false;

@@ -188,6 +188,8 @@ void WriteNpy(const fs::path& path, const Tensor& tensor) {
   WithinFile(path, [&] { PendingNpy(fs::weakly_canonical(path), tensor)->Commit(); });
 }
 
+fs::path NpyPath(const fs::path& folder, const std::string& name) { return folder / FileNameOf(name); }
+
 void WriteNpyFolder(const fs::path& folder, const NamedTensors& tensors) {
   WithinFile(folder, [&] {
     std::error_code error;
@@ -196,7 +198,7 @@ void WriteNpyFolder(const fs::path& folder, const NamedTensors& tensors) {
   });
   std::vector<std::unique_ptr<PendingFile>> files;
   for (const auto& entry : tensors) {
-    const fs::path path = folder / FileNameOf(entry.first);
+    const fs::path path = NpyPath(folder, entry.first);
     files.push_back(WithinFile(path, [&] { return PendingNpy(path, entry.second); }));
   }
   WithinFile(folder, [&] {

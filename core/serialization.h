@@ -37,5 +37,6 @@ void WriteNpy(const std::filesystem::path& path, const Tensor& tensor);
 // One NAME.npy for each tensor, all written before any replaces an older one. So that no name leaves the
 // folder and no two collide, '/', '%', control characters and a leading '.' are spelled %2F and so on.
 void WriteNpyFolder(const std::filesystem::path& folder, const NamedTensors& tensors);
+std::filesystem::path NpyPath(const std::filesystem::path& folder, const std::string& name);
 
 }  // namespace doppio

@@ -8,9 +8,15 @@ namespace doppio {
 
 namespace fs = std::filesystem;
 
+Workspace::~Workspace() {
+  for (Workspace* child : children_) child->parent_ = nullptr;
+  if (parent_ != nullptr) parent_->children_.erase(among_siblings_);
+}
+
 std::unique_ptr<Workspace> Workspace::NewChild() {
   auto child = std::make_unique<Workspace>(threads_, root_);
   child->parent_ = this;
+  child->among_siblings_ = children_.insert(children_.end(), child.get());
   return child;
 }
 
@@ -30,6 +36,13 @@ Blob* Workspace::FindBlob(const std::string& name) {
 Blob& Workspace::FindOrCreateBlob(const std::string& name) {
   Blob* blob = FindBlob(name);
   return blob != nullptr ? *blob : blobs_[name];
+}
+
+void Workspace::ClearInChildren(const std::string& name) {
+  for (Workspace* child : children_) {
+    if (const auto found = child->blobs_.find(name); found != child->blobs_.end()) found->second.Clear();
+    child->ClearInChildren(name);
+  }
 }
 
 void Workspace::Alias(const std::string& name, const std::string& alias) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +27,7 @@ class Workspace {
       : threads_(threads), root_(std::move(root)) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
+  ~Workspace();
 
   // A child reads and writes the blobs that its parent has, and keeps new ones to itself. It must not outlive
   // the parent.
@@ -40,6 +42,9 @@ class Workspace {
 
   // It hides an ancestor's blob of that name.
   Blob& CreateLocalBlob(const std::string& name) { return blobs_[name]; }
+
+  // Empties the blobs of that name that its children, and theirs, keep to themselves.
+  void ClearInChildren(const std::string& name);
 
   // Sorted, with the ancestors' blobs.
   std::vector<std::string> BlobNames() const;
@@ -84,6 +89,8 @@ class Workspace {
   int threads_;
   std::filesystem::path root_;
   Workspace* parent_ = nullptr;
+  std::list<Workspace*> children_;
+  std::list<Workspace*>::iterator among_siblings_;
   Observer* observer_ = nullptr;
   std::optional<Bindings> bindings_;                      // of a scope
   std::vector<std::unique_ptr<DeviceContext>> contexts_;  // only where there is no parent

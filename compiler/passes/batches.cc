@@ -18,7 +18,10 @@ int64_t BatchOf(const Node& node) {
   for (size_t index = 0; index < node.in.size(); ++index) {
     const Value& value = *node.in[index];
     const Dims dims = facts.aligned.empty() ? value.type.dims : WithRank(facts.aligned[index], y.rank());
-    const bool is_batch = value.type.rank() == y.rank() && dims == value.type.dims && dims[0] == y.dims[0];
+    const bool is_data =
+        index == 0 || !facts.aligned.empty() || facts.joined_axis || (facts.product && dims == y.dims);
+    const bool is_batch =
+        is_data && value.type.rank() == y.rank() && dims == value.type.dims && dims[0] == y.dims[0];
     const bool is_shared =
         facts.aligned.empty() ? index > 0 && !facts.joined_axis && dims != y.dims : dims[0] == 1;
     if (!(value.constant != nullptr ? is_shared : is_batch)) return 0;

@@ -35,12 +35,12 @@ int64_t CountOf(const Node& node) {
 
 int Chain(Graph& graph, ArrayRef<Node*> nodes, int64_t count, int64_t row, const CompileOptions& options,
           CompileReport& report) {
-  if (nodes.size() < 2) return 0;
+  const int64_t rows_in_piece = RoundUp(kBlock / row, 16);
+  if (nodes.size() < 2 || rows_in_piece >= count / row) return 0;
   const auto dims_of = [&](const Value& value, int64_t rows) {
     return value.type.count() == count ? Dims{rows, row} : Dims{value.type.count()};
   };
-  RunInPieces(graph, nodes, {"Chain", count / row, RoundUp(kBlock / row, 16), dims_of, true}, options,
-              report);
+  RunInPieces(graph, nodes, {"Chain", count / row, rows_in_piece, dims_of, true}, options, report);
   return static_cast<int>(nodes.size());
 }
 

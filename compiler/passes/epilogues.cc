@@ -1,9 +1,13 @@
 // Relu and its kind, and the sum with a residual, are done while the operator before has its results at hand.
 #include "doppio/compiler/passes.h"
-#include "doppio/compiler/passes/rewriting.h"
+#include "doppio/compiler/passes/fusing.h"
 
 namespace doppio::compiler {
 namespace {
+
+bool Adds(const Graph& graph, const Node& node) {
+  return node.facts.adds && (graph.has_fixed_sizes() || !node.facts.broadcasts);
+}
 
 bool FuseLimits(Graph& graph, Node& node) {
   const Node* first = node.in[node.facts.affine->input]->sole_producer();
@@ -15,7 +19,7 @@ bool FuseLimits(Graph& graph, Node& node) {
     fusion->Replace(graph, node);
   } else if (facts.affine && facts.affine->axis && IsTame(*facts.affine)) {
     RewriteAsAffine(graph, node, first->in[facts.affine->input], *facts.affine, limits);
-  } else if (facts.adds && limits == math::kRelu) {
+  } else if (Adds(graph, *first) && limits == math::kRelu) {
     graph.Rewrite(node, DefOf("SumRelu"), first->in);
   } else if (facts.takes_relu && limits == math::kRelu) {
     OperatorDef def = *first->def;
@@ -49,7 +53,7 @@ bool FuseResidual(Graph& graph, Node& node) {
 int FuseEpilogues(Graph& graph) {
   return graph.ForEachNode([&](Node& node) {
     if (node.facts.affine && node.facts.affine->changes_nothing()) return FuseLimits(graph, node);
-    return node.facts.adds && FuseResidual(graph, node);
+    return Adds(graph, node) && FuseResidual(graph, node);
   });
 }
 

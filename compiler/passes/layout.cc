@@ -1,8 +1,8 @@
 // An operator that prefers NHWC is wrapped in transposes, and so is any that can follow suit and reads what
 // such a transpose gives. It then reads the NHWC value itself, so the transposes between two of them go
 // unused.
+#include "doppio/compiler/definitions.h"
 #include "doppio/compiler/passes.h"
-#include "doppio/compiler/passes/rewriting.h"
 
 namespace doppio::compiler {
 namespace {
@@ -56,7 +56,8 @@ class Reorderer {
     std::vector<Dims> aligned;
     for (const Dims& dims : node.facts.aligned) aligned.push_back(WithRank(dims, y.rank()));
     const auto is_single = [&](const Value* value) {
-      return value->type.count() == 1 && value->type.rank() < y.rank();
+      const bool stays_so = graph_.has_fixed_sizes() || value->constant != nullptr || value->type.rank() == 0;
+      return stays_so && value->type.count() == 1 && value->type.rank() < y.rank();
     };
     for (size_t index = 0; index < aligned.size(); ++index) {
       const Value* value = node.in[index];

@@ -1,7 +1,7 @@
 // An affine operator and its Relu cannot be folded into the convolution after them, as in a DenseNet. But
 // they can be applied to each block of pixels as that reads it.
 #include "doppio/compiler/passes.h"
-#include "doppio/compiler/passes/rewriting.h"
+#include "doppio/compiler/passes/fusing.h"
 
 namespace doppio::compiler {
 

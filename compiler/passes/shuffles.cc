@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "doppio/compiler/passes.h"
-#include "doppio/compiler/passes/rewriting.h"
+#include "doppio/compiler/passes/fusing.h"
 
 namespace doppio::compiler {
 namespace {
@@ -29,8 +29,8 @@ Dims SortingOf(const Dims& sources, int64_t run) {
 // Sees the constant as [groups, outer, run, inner], and takes channel order[g * run + c] for channel c of
 // group g.
 Value* Permuted(Graph& graph, const Value& value, const Dims& order, int64_t run, int64_t inner) {
-  const auto permute = [source = value.constant, order, run, inner](Workspace& workspace) {
-    const Tensor from = workspace.To(source->Compute(workspace), kHost);
+  const auto permute = [order, run, inner](ArrayRef<Tensor> sources, Workspace& workspace) {
+    const Tensor from = workspace.To(sources[0], kHost);
     Tensor to(from.type());
     const auto* given = from.data<float>();
     auto* permuted = to.mutable_data<float>();
@@ -43,9 +43,9 @@ Value* Permuted(Graph& graph, const Value& value, const Dims& order, int64_t run
     }
     return to;
   };
-  const std::string key =
-      fmt::format("{} in runs of {} by {} as {}", value.constant->id(), run, inner, fmt::join(order, " "));
-  return graph.AddConstant(value.name, Constant::Derive(key, value.type, kHost, permute));
+  const std::string recipe = fmt::format("in runs of {} by {} as {}", run, inner, fmt::join(order, " "));
+  return graph.AddConstant(value.name,
+                           Constant::Derive({value.constant}, recipe, value.type, kHost, permute));
 }
 
 bool HandOn(Graph& graph, Node& node, Fusion fusion, const Node& shuffle, const Dims& sources) {

@@ -28,10 +28,10 @@ class DoStep final : public ControlStep {
 
   void Run() override { net_.Queue(); }
 
- private:
-  Workspace::Bindings BindingsOf(const Arguments& args) const {
-    std::vector<std::string> outer(inputs_.begin(), inputs_.end() - 1);
-    outer.insert(outer.end(), outputs_.begin(), outputs_.end() - 1);
+  static Workspace::Bindings BindingsOf(const Arguments& args) {
+    std::vector<std::string> outer;
+    for (const auto* names : {&args.def().input(), &args.def().output()})
+      outer.insert(outer.end(), names->begin(), names->end() - (names->empty() ? 0 : 1));
     const std::vector<std::string> inner = InnerBlobs(args);
     const Dims places = args.Ints("outer_blobs_idx");
     Enforce(inner.size() == places.size(), "inner_blobs and outer_blobs_idx differ in length");
@@ -45,6 +45,7 @@ class DoStep final : public ControlStep {
     return bindings;
   }
 
+ private:
   std::unique_ptr<Workspace> scope_;
   NestedNet net_;
 };
@@ -68,7 +69,8 @@ DOPPIO_CONTROL_OPERATOR(Do, DoStep)
     .Arg("inner_blobs", "Those names.")
     .Arg("outer_blobs_idx", "For each, a place among the inputs and then the outputs, without the scope.")
     .Ignores({"copy_external_blobs", "reuse_workspace", "saved_fwd_blobs"})
-    .ProvidesInside(DoStep::InnerBlobs);
+    .ProvidesInside(DoStep::InnerBlobs)
+    .BindsInside(DoStep::BindingsOf);
 
 DOPPIO_CONTROL_OPERATOR(Alias, AliasStep)
     .Doc(

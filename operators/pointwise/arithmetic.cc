@@ -15,6 +15,7 @@ class ArithmeticOp final : public BinaryOp<Context, Functor> {
     BinaryOp<Context, Functor>::State(in, facts);
     if (in[0].dtype != ScalarType::Float) return;
     facts.adds = std::is_same_v<Functor, Add> && in[0].dims == in[1].dims && facts.aligned[1] == in[1].dims;
+    facts.broadcasts = true;
     const int data = in[1].pointer != nullptr ? 0 : 1;
     const Input &x = in[data], &constant = in[1 - data];
     if (constant.pointer == nullptr || BroadcastDims(facts.aligned[0], facts.aligned[1]) != x.dims) return;

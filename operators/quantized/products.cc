@@ -135,10 +135,10 @@ class QuantizedProductOp : public Operator<CPUContext> {
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs /*out*/) final {
     plan_ = PlanFor(in);
-    const std::string format =
-        fmt::format("int8 for the zero point {}, bias {}, groups {}, filters {}, {}",
-                    in[0].quantization.zero_point, in[2].source != nullptr ? in[2].source->constant->id() : 0,
-                    plan_.groups, plan_.output_channels, plan_.PhasesText());
+    const std::string format = fmt::format(
+        "int8 for the zero point {}, bias {}, groups {}, filters {}, {}", in[0].quantization.zero_point,
+        in[2].source != nullptr ? Constant::NamesOf(in[2].source->constant) : "none", plan_.groups,
+        plan_.output_channels, plan_.PhasesText());
     products_ = Packed<Products>(in[1], format, [&](const void* weights) { return Pack(in, weights); });
     int64_t bytes = 0;
     for (const math::QuantizedProduct& product : *products_)

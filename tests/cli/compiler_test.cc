@@ -38,7 +38,7 @@ TEST_F(CompilerCommands, OptimizeWritesAModelThatGivesTheSame) {
   EXPECT_EQ(Shell("doppio run --input x=x.npy --no-optimize --out old.npy " + saved_).status, 0);
   EXPECT_EQ(Shell("doppio run fast --input x=x.npy --out new.npy").err, "");
   ExpectSameNumbers(ReadTensor(path("new.npy")), ReadTensor(path("old.npy")));
-  EXPECT_PRED_FORMAT2(IsSubstring, "would replace the net",
+  EXPECT_PRED_FORMAT2(IsSubstring, "a new or empty folder",
                       Shell("doppio optimize fast --input x=x.npy --out fast").err);
 }
 
@@ -47,7 +47,7 @@ TEST_F(CompilerCommands, CompareNamesTheFirstOperatorThatGoesWrong) {
   const std::string compare = "doppio compare --input x=x.npy " + saved_;
   const Result agreed = Shell(compare);
   EXPECT_EQ(agreed.status, 0);
-  EXPECT_PRED_FORMAT2(IsSubstring, "2 results agree", agreed.out);
+  EXPECT_PRED_FORMAT2(IsSubstring, "3 results agree", agreed.out);
   EXPECT_PRED_FORMAT2(IsSubstring, "operator 2, FusedConv", Shell(compare + " --tolerance 0").out);
 
   b_.Then("Exp", {b_.Op("Log", {b_.Then("Negative", {"features"})}, {"bad"})});

@@ -12,7 +12,8 @@ TEST_F(Runner, WarnsOfEachForgottenInput) {
     op { type: 'GivenTensorFill' output: 'h' arg { name: 'shape' ints: [1, 1] } arg { name: 'values' floats: 0 } })");
   folder_.Write("add.pbtxt", "external_output: 'y' op { type: 'Add' input: ['x', 'h'] output: 'y' }");
   EXPECT_EQ(Shell("doppio run add.pbtxt --init more.pbtxt --input x=x.npy").err,
-            "doppio: warning: no --input was given, so 'h' is the init net's placeholder\n");
+            "doppio: warning: 'h' looks like the init net's placeholder for an input, and no --input "
+            "replaces it\n");
 }
 
 TEST_F(Runner, KeepsACheckpointFromItsOutputs) {
@@ -58,6 +59,9 @@ TEST_F(Runner, RefusesBadInputInOneSentence) {
   ExpectRefusal("net.pbtxt --init out.pb", "out.pb: the outputs would replace the net");
   ExpectRefusal(folder_.Write("cr.pbtxt", "# A comment\rop { type: 'Relu' }").string(),
                 "it has no operators");
+  for (const char* out : {"run --out x.npy", "run --fetch x --out .", "bench --trace x.npy"})
+    EXPECT_PRED_FORMAT2(IsSubstring, "would replace the input",
+                        Shell(fmt::format("doppio {} {}", out, model_)).err);
   ExpectRefusal(model_ + " --fetch z", "nothing makes the output 'z'");
   ExpectRefusal(model_ + " --precision fp16", "not available");
   ExpectRefusal(model_ + " --device cuda:99", "was asked for");

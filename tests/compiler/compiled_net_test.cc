@@ -107,12 +107,14 @@ TEST_P(OnDevice, NestedNetsAreCompiled) {
 
 TEST_P(OnDevice, AnExportedNetHoldsForOtherSizes) {
   NetBuilder b = SmallResNet();
+  b.Op("Add", {b.Conv("t1", 16, 16), b.Then("ReduceMean", {"t1"}, "axes=0")},
+       {"t1"});  // which broadcasts later
   b.Op("Reshape", {b.Then("Flatten", {"t1"}), b.Then("Shape", {"t1"})}, {"x"});
   Twins twins(workspace(), device(), b, {{"x"}, {"y", "x"}}, {.folds_shapes = false});
   twins.Feed("x", Normal({1, 3, 4, 4}));
   twins.Run();
   const CompiledNet::Optimised optimised = twins.compiled().Export();
-  EXPECT_LT(optimised.net.op_size(), b.net.op_size() - 10);
+  EXPECT_LT(optimised.net.op_size(), b.net.op_size() - 5);
   for (const auto& [name, tensor] : optimised.constants) workspace().Feed(name, tensor);
   for (const auto& [name, tensor] : b.weights) workspace().Feed(name, tensor);
   const Array x = Normal({3, 3, 9, 5});

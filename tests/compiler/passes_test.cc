@@ -62,6 +62,16 @@ TEST_P(OnDevice, MergedAffineOperatorsKeepALargeMean) {
   ExpectPass(workspace(), device(), b, {y}, "affine", 1, 1, Normal(kImages, 1e6));
 }
 
+TEST_P(OnDevice, SoDoThoseWhoseSecondHasTheLargeMean) {
+  NetBuilder b;
+  const std::string one = b.Weight(Vector({1, 1})),
+                    halved = b.Then("Mul", {"x", b.Weight(Vector({0.5, 0.5}))});
+  const std::string y =
+      b.Then("SpatialBN", {halved, one, one, b.Weight(Vector({1e6, 1e6})), b.Weight(Vector({0.01, 0.01}))},
+             "is_test=1");
+  ExpectPass(workspace(), device(), b, {y}, "affine", 1, 1, {{1, 2}, {2e6, 2e6 + 0.25}});
+}
+
 TEST_P(OnDevice, WildAffineOperatorsAreLeftAlone) {
   NetBuilder b;
   const std::string y = b.Then("Mul", {b.Conv("x", 8, 2), b.Weight(Vector({INFINITY, 2}).As({2, 1, 1}))});
@@ -152,6 +162,15 @@ TEST_F(OnTheCpu, ABatchRunsInPieces) {
     twins.Feed("x", Normal(dims));
     EXPECT_GE(twins.Run().changes("batches"), 5);
   }
+}
+
+TEST_F(OnTheCpu, WeightsThatAreFedAreNoBatch) {
+  const std::string y =
+      b_.Then("Sigmoid", {b_.Then("ConvTranspose", {b_.Then("Relu", {"x"}), "w"}, "kernel=3")});
+  Twins twins(workspace_, kHost, b_, {{"x", "w"}, {y}});
+  twins.Feed("x", Normal({8, 8, 64, 64}));
+  twins.Feed("w", Normal({8, 8, 3, 3}, 0, 0.1));
+  EXPECT_EQ(twins.Run().changes("batches"), 0);
 }
 
 TEST_F(OnTheCpu, PointwiseOperatorsAreChained) {

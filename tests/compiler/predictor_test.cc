@@ -16,6 +16,8 @@ constexpr int kThreads = 8;
 Tensor Floats(const Array& values) { return values.ToTensor(c10::kFloat); }
 SavedModel ModelOf(const NetBuilder& b) { return {.net = b.net, .parameters = b.weights}; }
 
+int64_t BytesInUse() { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); }
+
 void OnThreads(const std::function<void(int)>& body) {
   std::barrier start(kThreads);
   std::vector<std::jthread> threads;
@@ -78,21 +80,64 @@ TEST(Predictor, ACallSeesNothingOfTheLast) {
   EXPECT_EQ(y_of(true, {{"x", Floats(3)}}), 12);
 }
 
+TEST(Predictor, NorThroughAScopeOrAnAlias) {
+  NetBuilder b;
+  b.Op("Do", {"go", "x", b.Then("CreateScope", {})}, {"y", "t1"}, "outer_blobs_idx=0,1,2");
+  Argument& names = *b.net.mutable_op(1)->add_arg();
+  names.set_name("inner_blobs");
+  for (const char* name : {"go", "x", "y"}) names.add_strings(name);
+  b.Nest("net", [&] {
+    b.Op("If", {"go"}, {});
+    b.Nest("then_net", [&] { b.Op("Copy", {"x"}, {"secret"}); });
+    b.Op("Copy", {"secret"}, {"y"});
+  });
+  Predictor scoped(ModelOf(b));
+  const auto run = [&](bool go) { scoped.Run({{"go", Tensor::Of<bool>({}, go)}, {"x", Floats(3)}}, {"y"}); };
+  run(true);
+  EXPECT_REFUSED(run(false), "there is no blob 'secret'");
+
+  NetBuilder other;
+  other.Then("Relu", {other.Then("Alias", {"x"})});
+  Predictor aliased(ModelOf(other));
+  aliased.Run({{"x", Floats(3)}});
+  EXPECT_REFUSED(aliased.Run({}), "there is no blob 'x'");
+}
+
+TEST(Predictor, KeepsAStateThatWasFed) {
+  NetBuilder b;
+  b.Op("Add", {"sum", "x"}, {"sum"});
+  Predictor predictor(ModelOf(b));
+  predictor.Feed("sum", Floats(0));
+  for (const double sum : {2, 4})
+    EXPECT_EQ(Array(predictor.Run({{"x", Floats(2)}})[0].second).values[0], sum);
+}
+
+TEST(Predictor, KeepsOnlyTheEndOfAChainOfConstants) {
+  if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer has the allocator";
+  NetBuilder b;
+  b.Op("ConstantFill", {}, {"t"}, "shape=16384 value=1.0");
+  while (b.net.op_size() < 4000) b.Op("Negative", {"t"}, {"t"});
+  b.Op("Add", {"x", "t"}, {"y"});
+  Predictor predictor(ModelOf(b));
+  const int64_t before = BytesInUse();
+  EXPECT_EQ(Array(predictor.Run({{"x", Floats(3)}})[0].second).values[0], 2);
+  EXPECT_LT(BytesInUse() - before, 32 << 20);
+}
+
 TEST(Predictor, PacksItsWeightsOnceAndCanReleaseThem) {
   if (!kCountsAllocations) GTEST_SKIP() << "a sanitizer has the allocator";
   constexpr int64_t kChannels = 2048, kBytes = 4 * kChannels * kChannels;
-  const auto in_use = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
   NetBuilder b;
   b.BatchNorm(b.Conv("x", kChannels, kChannels), kChannels);
   Predictor predictor(ModelOf(b), {.threads = 1});
-  const int64_t before = in_use();
+  const int64_t before = BytesInUse();
   OnThreads([&](int thread) {
     predictor.Run(
         {{"x", Floats(Array({1, kChannels, 1, thread + 1}, std::vector<double>(kChannels * (thread + 1))))}});
   });
-  EXPECT_NEAR(in_use() - before, kBytes, kBytes / 2);
+  EXPECT_NEAR(BytesInUse() - before, kBytes, kBytes / 2);
   predictor.ReleaseMemory();
-  EXPECT_LT(in_use() - before, kBytes / 8);
+  EXPECT_LT(BytesInUse() - before, kBytes / 8);
 }
 
 }  // namespace

@@ -194,7 +194,7 @@ TEST_P(OnDevice, RandomNetsCompileToThemselves) {
   for (int draw = 0; draw < (device().is_cpu() ? 400 : 60) && !HasFailure(); ++draw) {
     const RandomNet random(static_cast<int>(RandomInt(2, 30)));
     CompileOptions options{.most_plans = 2};
-    while (OneIn(3)) options.skipped_passes.emplace(AnyOf(Passes()).name);
+    while (OneIn(3)) options.skipped_passes.emplace(AnyOf(kPasses).name);
     SCOPED_TRACE(random.net.ShortDebugString());
     Twins twins(workspace(), device(), random, {{"x", "choice"}, random.outputs}, options);
     const auto dims = [&]() -> Dims {

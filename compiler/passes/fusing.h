@@ -1,14 +1,10 @@
-// What several passes need to write an operator anew.
+// What the passes share that fuse operators.
 #pragma once
 
+#include "doppio/compiler/definitions.h"
 #include "doppio/compiler/graph.h"
 
 namespace doppio::compiler {
-
-OperatorDef DefOf(const std::string& type);
-void EraseArgument(OperatorDef& def, std::string_view name);
-Argument& SetArgument(OperatorDef& def, const std::string& name);  // empty, in the place of any old one
-void SetLimits(OperatorDef& def, math::Limits limits, const std::string& prefix = "");
 
 // Whether float32 holds all its numbers. Otherwise rearranging them could change which results are NaN.
 bool IsTame(const Affine& affine);
