@@ -34,7 +34,7 @@ void Optimize(ModelFiles files, DeviceOptions options, const std::vector<std::st
 
 struct Comparison {
   DeviceOptions reference;
-  double tolerance = 1e-3;
+  std::optional<double> tolerance{};
 };
 
 // Returns whether the two agree, without a NaN.

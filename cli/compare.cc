@@ -21,7 +21,7 @@ std::vector<double> NumbersOf(const Tensor& tensor) {
 // An error counts against an element's size plus the typical one, so a sum that happens to cancel is no
 // difference.
 std::optional<std::string> Difference(const Tensor& got, const Tensor& expected, double tolerance) {
-  if (got.type() != expected.type())
+  if (got.dims() != expected.dims() || WideType(got.dtype()) != WideType(expected.dtype()))
     return fmt::format("is {}, and in the reference {}", got.type(), expected.type());
   if (got.dtype() == kString)
     return got.strings() == expected.strings() ? std::nullopt : std::optional("has other strings");
@@ -111,7 +111,7 @@ Verdict Judge(const ModelFiles& files, const DeviceOptions& options, const Compa
       const auto found = expected.find(key);
       if (verdict.first_difference || found == expected.end()) return;
       ++verdict.compared;
-      if (const auto difference = Difference(tensor, found->second, comparison.tolerance))
+      if (const auto difference = Difference(tensor, found->second, *comparison.tolerance))
         verdict.first_difference = fmt::format("{} {}", where, *difference);
     });
   } catch (const Error&) {
@@ -121,7 +121,8 @@ Verdict Judge(const ModelFiles& files, const DeviceOptions& options, const Compa
 }
 
 std::string Describe(const DeviceOptions& options) {
-  return fmt::format("{}{}", options.optimize ? "compiled" : "plain",
+  return fmt::format("{} in {}{}", options.optimize ? "compiled" : "plain",
+                     kPrecisionNames[static_cast<int>(options.compile.precision)],
                      options.device ? " on " + options.device->str() : "");
 }
 
@@ -133,8 +134,12 @@ DeviceOptions WithoutPieces(DeviceOptions options) {
 
 }  // namespace
 
-bool Compare(const ModelFiles& files, const DeviceOptions& options, const Comparison& comparison) {
-  Enforce(comparison.tolerance >= 0, "--tolerance is {}, but must be 0 or more", comparison.tolerance);
+bool Compare(const ModelFiles& files, const DeviceOptions& options, const Comparison& given) {
+  constexpr std::array kUsualTolerances = {1e-3, 2e-2, 2e-2, 2e-1};  // for each precision
+  const double tolerance =
+      given.tolerance.value_or(kUsualTolerances[static_cast<int>(options.compile.precision)]);
+  Enforce(tolerance >= 0, "--tolerance is {}, but must be 0 or more", tolerance);
+  const Comparison comparison{given.reference, tolerance};
   fmt::print("{}, against the reference, {}\n", Describe(options), Describe(comparison.reference));
   const Verdict whole =
       Judge(files, WithoutPieces(options), {WithoutPieces(comparison.reference), comparison.tolerance});
@@ -142,8 +147,8 @@ bool Compare(const ModelFiles& files, const DeviceOptions& options, const Compar
   const auto difference = whole.first_difference || !may_have_pieces
                               ? whole.first_difference
                               : Judge(files, options, comparison).first_difference;
-  fmt::print("{}\n", difference.value_or(
-                         fmt::format("{} results agree within {}", whole.compared, comparison.tolerance)));
+  fmt::print("{}\n",
+             difference.value_or(fmt::format("{} results agree within {}", whole.compared, tolerance)));
   return !difference;
 }
 

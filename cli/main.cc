@@ -10,7 +10,6 @@ namespace {
 struct CommandLine {
   ModelFiles files;
   DeviceOptions options;
-  std::string precision = "fp32";
   BenchOptions bench{.start = std::chrono::steady_clock::now()};
   Comparison comparison{{.device = kHost, .optimize = false}};
   TopClasses top;
@@ -72,10 +71,19 @@ void AddDevice(CLI::App& command, const char* name, DeviceOptions& options, cons
   command.add_option_function<std::string>(name, set_device, help)->type_name("cpu|cuda[:N]");
 }
 
+void AddPrecision(CLI::App& command, const char* name, DeviceOptions& options, const char* help) {
+  const auto set = [&options](const std::string& text) {
+    options.compile.precision =
+        static_cast<Precision>(std::ranges::find(kPrecisionNames, text) - kPrecisionNames.begin());
+  };
+  command.add_option_function<std::string>(name, set, help)
+      ->check(CLI::IsMember(std::vector<std::string>(kPrecisionNames.begin(), kPrecisionNames.end())));
+}
+
 void AddDeviceOptions(CLI::App& command, CommandLine& line) {
   AddDevice(command, "--device", line.options, "Run there, whatever the nets say");
-  command.add_option("--precision", line.precision, "Only fp32, the default, is available")
-      ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}));
+  AddPrecision(command, "--precision", line.options,
+               "Of convolutions and fully connected layers (default: fp32)");
   command.add_option("--threads", line.options.threads, "CPU threads (default: all)")
       ->check(CLI::Range(1, 1024));
   command.add_flag_callback(
@@ -135,7 +143,7 @@ void AddComparison(CLI::App& command, CommandLine& line) {
   AddDevice(command, "--reference-device", reference, "Where the reference runs (default: cpu)");
   command.add_flag("--reference-optimize", reference.optimize, "Compile the reference too");
   command.add_option("--tolerance", line.comparison.tolerance,
-                     "Of an element's size plus the typical one (default: 0.001)");
+                     "Of an element's size plus the typical one (default: 0.001, more in a lower precision)");
 }
 
 int Main(int argc, char** argv) {
@@ -185,8 +193,8 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  Enforce(line.precision == "fp32",
-          "--precision {} is not available: nets run at the precision of their tensors", line.precision);
+  Enforce(line.options.optimize || line.options.compile.precision == Precision::kFp32,
+          "a lower precision needs the compiler, which is turned off");
   if (!line.top.labels.empty() && line.top.count == 0) line.top.count = 5;
   if (run) Run(line.files, line.options, line.top);
   if (inspect) Inspect(line.files, line.options, line.shapes, line.dot);

@@ -9,6 +9,8 @@
 
 namespace doppio::cli {
 
+inline constexpr std::array kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
+
 struct DeviceOptions {
   std::optional<Device> device;  // overrides the saved options
   int threads = 0;

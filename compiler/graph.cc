@@ -173,6 +173,19 @@ void Graph::Rewrite(Node& node, OperatorDef def, Values in) {
   Remove(node);
 }
 
+Values Graph::Wrap(Node& node, OperatorDef def, Values in, const OperatorDef& back) {
+  Values inner = Insert(node, std::move(def), std::move(in), node.gives_one() ? 1 : node.out.size());
+  for (size_t index = 0; index < inner.size(); ++index) {
+    Value* old = node.out[index];
+    inner[index]->name = old->name;
+    inner[index]->origin = std::exchange(old->origin, -1);
+    inner[index]->is_reordered = old->is_reordered;
+    if (old->uses > 0) Produce(node, back, {inner[index]}, old);
+  }
+  Remove(node);
+  return inner;
+}
+
 void Graph::Collapse(ArrayRef<Node*> nodes, const std::string& type, std::shared_ptr<OperatorBase> op,
                      Values in, Values out) {
   static const OperatorSchema kNoFacts;

@@ -88,6 +88,9 @@ class Graph {
   // Another operator takes the node's place, and gives its first output.
   void Rewrite(Node& node, OperatorDef def, Values in);
 
+  // The same, where the operator gives the outputs in another form, and `back` turns each into the old one.
+  Values Wrap(Node& node, OperatorDef def, Values in, const OperatorDef& back);
+
   // One that is not registered takes the place of neighbouring nodes, and gives all that is read of theirs.
   void Collapse(ArrayRef<Node*> nodes, const std::string& type, std::shared_ptr<OperatorBase> op, Values in,
                 Values out);

@@ -24,10 +24,12 @@ inline constexpr auto kPasses = std::to_array<PassReport>({
     {"epilogues", "sums and activations fused into what they follow"},
     {"shuffles", "shuffles folded into weights"},
     {"prologues", "affine operators fused into the convolution that reads them"},
+    {"precision", "operators in a lower precision"},
     {"batches", "operators that take a batch piece by piece"},
     {"chains", "pointwise operators chained"},
     {"views", "parts of a Concat or Split that need no copy"},
     {"reuse", "operators that overwrite an input"},
+    {"replay", "operators that a GPU replays as one graph"},
 });
 
 // One of their names. A misspelt one does not compile.
@@ -36,7 +38,11 @@ struct PassName : std::string_view {
       : std::string_view(std::ranges::find(kPasses, name, &PassReport::name)->name) {}
 };
 
+// Of convolutions and fully connected layers. Inputs and outputs stay float32.
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16 };
+
 struct CompileOptions {
+  Precision precision = Precision::kFp32;
   std::set<std::string, std::less<>> skipped_passes;
   size_t most_plans = 8;  // for each stretch of a net; the one that was used longest ago goes first
 

@@ -26,8 +26,12 @@ void Simplify(Graph& graph, const CompileOptions& options, CompileReport& report
   run("affine", FoldAffine);
   run("layout", ChooseLayouts);
   run("epilogues", FuseEpilogues);
-  run("shuffles", FoldShuffles);
-  run("prologues", FusePrologues);
+  // In half types the CPU has only a plain convolution.
+  if (!graph.device().is_cpu() || options.precision < Precision::kFp16) {
+    run("shuffles", FoldShuffles);
+    run("prologues", FusePrologues);
+  }
+  if (options.Runs("precision")) report.changes("precision") += LowerPrecision(graph, options.precision);
 }
 
 void Schedule(Graph& graph, const CompileOptions& options, CompileReport& report) {

@@ -12,6 +12,7 @@ int ChooseLayouts(Graph& graph);
 int FuseEpilogues(Graph& graph);
 int FoldShuffles(Graph& graph);
 int FusePrologues(Graph& graph);
+int LowerPrecision(Graph& graph, Precision precision);
 
 // These two compile parts of the graph, and add to the report.
 int SplitBatches(Graph& graph, const CompileOptions& options, CompileReport& report);

@@ -87,6 +87,8 @@ struct Predictor::Analysis {
 Predictor::Predictor(SavedModel model, PredictorOptions options)
     : options_(std::move(options)), net_(std::move(model.net)), home_(std::make_unique<Instance>(options_)) {
   Enforce(options_.threads >= 0, "threads is {}, but must not be negative", options_.threads);
+  Enforce(options_.optimize || options_.compile.precision == Precision::kFp32,
+          "a lower precision needs the compiler");
   Analysis analysis = WithinFile(model.net_path, [&] { return Analysis(net_); });
   Workspace& workspace = home_->workspace;
   for (auto& [name, tensor] : model.parameters)

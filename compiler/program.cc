@@ -163,6 +163,12 @@ Program::Program(Graph& graph, const CompileOptions& options, CompileReport& rep
   }
   std::ranges::move(graph.Ingredients(), std::back_inserter(code->held));
   code->arena_bytes = RoundUp<int64_t>(memory.arena_size().bytes, 256);
+  // What the host writes, a replay would leave out.
+  const auto is_on_host = [](const Buffer& buffer) { return buffer.device.is_cpu(); };
+  code->is_replayed = !graph.device().is_cpu() && options.Runs("replay") && !options.poisons_arena &&
+                      code->instructions.size() > 1 && std::ranges::none_of(code->buffers, is_on_host);
+  code->checks_indices = std::ranges::any_of(code->instructions, &Instruction::checks_indices);
+  report.changes("replay") += code->is_replayed ? std::ssize(code->instructions) : 0;
   report.operators += static_cast<int64_t>(code->instructions.size());
   report.arena_bytes += memory.arena_size().bytes;
   report.live_bytes += memory.arena_size().live_bytes;
@@ -185,6 +191,7 @@ void Program::Bind(const std::vector<Binding>& bindings) {
 void Program::Run(DeviceContext& context, void* arena, Observer* observer) {
   if (std::exchange(arena_, arena) != arena) Bind(code_->in_arena);
   Bind(code_->elsewhere);
+  if (code_->is_replayed && observer == nullptr && Replay(context)) return;
   for (const Instruction& instruction : code_->instructions) {
     if (observer != nullptr || !instruction.poisoned.empty()) [[unlikely]] {
       Watch(instruction, context, observer);
@@ -194,13 +201,25 @@ void Program::Run(DeviceContext& context, void* arena, Observer* observer) {
   }
 }
 
-void Program::Execute(const Instruction& instruction, DeviceContext& context) {
+// Indices are checked once, at the end. After a bad one, a run without the replay finds whose it was.
+bool Program::Replay(DeviceContext& context) {
+  const auto work = [&] {
+    for (const Instruction& instruction : code_->instructions)
+      Execute(instruction, context, /*checks=*/false);
+  };
+  if (!replays_.Queue(context, outside_, arena_, work)) return false;
+  if (!code_->checks_indices) return true;
+  context.Synchronize();
+  return std::exchange(*context.index_fault(), {}).kind == IndexFault::kNone;
+}
+
+void Program::Execute(const Instruction& instruction, DeviceContext& context, bool checks) {
   const Inputs in(in_.data() + instruction.in.first, instruction.in.size);
   const Outputs out(out_.data() + instruction.out.first, instruction.out.size);
   Within([&] { return instruction.activity.Describe(); },
          [&] {
-           instruction.checks_indices ? RunChecked(*instruction.op, context, in, out)
-                                      : instruction.op->RunOn(context, in, out);
+           checks&& instruction.checks_indices ? RunChecked(*instruction.op, context, in, out)
+                                               : instruction.op->RunOn(context, in, out);
          });
 }
 

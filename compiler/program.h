@@ -3,6 +3,7 @@
 
 #include "doppio/compiler/graph.h"
 #include "doppio/compiler/options.h"
+#include "doppio/compiler/replay.h"
 #include "doppio/core/executor.h"
 
 namespace doppio::compiler {
@@ -79,12 +80,15 @@ class Program {
     std::vector<std::shared_ptr<const void>> held;
     int64_t arena_bytes = 0;
     int64_t scratch_bytes = 0;
+    bool is_replayed = false;
+    bool checks_indices = false;
   };
 
   class Builder;
 
   void Bind(const std::vector<Binding>& bindings);
-  void Execute(const Instruction& instruction, DeviceContext& context);
+  bool Replay(DeviceContext& context);
+  void Execute(const Instruction& instruction, DeviceContext& context, bool checks = true);
   void Watch(const Instruction& instruction, DeviceContext& context, Observer* observer);
 
   std::shared_ptr<const Code> code_;
@@ -92,6 +96,7 @@ class Program {
   std::vector<Output> out_;
   std::vector<void*> outside_;
   void* arena_ = nullptr;
+  Replays replays_;
 };
 
 }  // namespace doppio::compiler

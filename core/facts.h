@@ -54,7 +54,7 @@ struct Facts {
   std::optional<int> joined_axis;
   std::optional<int> split_axis;
 
-  // Sums of float32 products, where each entry along the first axis of input 1 makes one channel.
+  // Sums of products, where each entry along the first axis of input 1 makes one channel.
   struct Product {
     const char* fused_type;  // takes the same arguments, and the inputs in operators/linear/fusion.h
     int channel_axis;

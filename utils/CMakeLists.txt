@@ -1,7 +1,8 @@
 add_library(doppio_utils SHARED
   context.cc cpu_context.cc dims.cc error.cc types.cc
   math/broadcast_layout.cc math/permutation.cc math/slice_layout.cc math/tiling.cc
-  math/cpu/lookahead.cc math/cpu/order.cc math/cpu/slice_plan.cc math/cuda/piece_plan.cc math/cuda/row_plan.cc math/cuda/slice_plan.cc)
+  math/cpu/lookahead.cc math/cpu/order.cc math/cpu/slice_plan.cc math/cuda/conv/tile_plan.cc
+  math/cuda/piece_plan.cc math/cuda/row_plan.cc math/cuda/slice_plan.cc)
 target_link_libraries(doppio_utils PUBLIC doppio_options PRIVATE OpenMP::OpenMP_CXX)
 target_precompile_headers(doppio_utils PRIVATE <c10/core/Allocator.h> <c10/core/ScalarType.h> <fmt/core.h>)
 
@@ -43,6 +44,6 @@ endif()
 
 doppio_cuda_sources(
   PLAIN cuda_clusters.cu cuda_context.cc cudnn.cc math/cuda/copy.cu math/cuda/gemm.cc math/cuda/order.cu
-        math/cuda/skewed_transpose.cu
+        math/cuda/conv/channelwise.cu math/cuda/conv/gpu_conv.cu math/cuda/conv/tiles.cu math/cuda/skewed_transpose.cu
         math/cuda/transpose.cu
   FUNCTORS ${math_for_both})

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -57,6 +58,10 @@ class DeviceContext {
 
   // Waits for the queue.
   virtual void Synchronize() = 0;
+
+  // Records what `work` queues, in place of running it, and gives a function that queues all that at once.
+  // Gives an empty one if the device has no such thing.
+  virtual std::function<void()> Capture(const std::function<void()>& /*work*/) { return {}; }
 
   // The most memory that was in use at one time.
   virtual int64_t PeakBytes() const = 0;

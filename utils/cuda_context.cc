@@ -1,5 +1,7 @@
 #include "doppio/utils/cuda_context.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -84,7 +86,7 @@ CUDAContext::CUDAContext(int index)
 
 CUDAContext::~CUDAContext() { cudaStreamSynchronize(stream()); }
 
-CUstream_st* CUDAContext::stream() const { return queue_->stream; }
+CUstream_st* CUDAContext::stream() const { return capturing_ != nullptr ? capturing_ : queue_->stream; }
 
 IndexFault* CUDAContext::index_fault() { return queue_->index_fault; }
 
@@ -113,6 +115,26 @@ void CUDAContext::Copy(void* to, const void* from, int64_t bytes) {
 }
 
 void CUDAContext::Synchronize() { CheckCuda(cudaStreamSynchronize(stream())); }
+
+// On a stream of its own, as other threads may free memory on the context's meanwhile.
+std::function<void()> CUDAContext::Capture(const std::function<void()>& work) {
+  CheckCuda(cudaStreamCreateWithFlags(&capturing_, cudaStreamNonBlocking));
+  cudaGraph_t graph = nullptr;
+  const auto clean_up = c10::make_scope_exit([&] {
+    if (graph == nullptr) cudaStreamEndCapture(capturing_, &graph);
+    if (graph != nullptr) cudaGraphDestroy(graph);
+    cudaStreamDestroy(std::exchange(capturing_, nullptr));
+    cudaGetLastError();
+  });
+  CheckCuda(cudaStreamBeginCapture(capturing_, cudaStreamCaptureModeThreadLocal));
+  work();
+  CheckCuda(cudaStreamEndCapture(capturing_, &graph));
+  cudaGraphExec_t executable = nullptr;
+  CheckCuda(cudaGraphInstantiate(&executable, graph));
+  return [held = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), queue = queue_] {
+    CheckCuda(cudaGraphLaunch(held.get(), queue->stream));
+  };
+}
 
 void CUDAContext::ReleaseMemory() {
   DeviceContext::ReleaseMemory();

@@ -58,12 +58,14 @@ class CUDAContext final : public DeviceContext {
   void Synchronize() override;
   int64_t PeakBytes() const override;
   void ReleaseMemory() override;
+  std::function<void()> Capture(const std::function<void()>& work) override;
   IndexFault* index_fault() override;
 
  private:
   struct Queue;
 
   std::shared_ptr<Queue> queue_;  // shared with every allocation, which is freed on its stream
+  CUstream_st* capturing_ = nullptr;
   GpuTraits traits_{};
   c10::DataPtr exchange_;
   std::unordered_map<std::type_index, std::shared_ptr<void>> resources_;

@@ -61,11 +61,10 @@ cudnnDataType_t DataType(ScalarType type) {
   }
 }
 
-Handle::Handle(CUDAContext& context) : handle_(nullptr, cudnnDestroy) {
+Handle::Handle(CUDAContext& /*context*/) : handle_(nullptr, cudnnDestroy) {
   cudnnHandle_t handle = nullptr;
   Check(cudnnCreate(&handle));
   handle_.reset(handle);
-  Check(cudnnSetStream(handle, context.stream()));
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
@@ -108,7 +107,9 @@ void Plan::Run(CUDAContext& context, ArrayRef<const void*> tensors) const {
       .SetAll(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, tensors)
       .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, context.scratch<char>(workspace_bytes_));
   Check(cudnnBackendFinalize(pack.get()));
-  Check(cudnnBackendExecute(context.resource<Handle>().get(), plan_.get(), pack.get()));
+  cudnnHandle_t handle = context.resource<Handle>().get();
+  Check(cudnnSetStream(handle, context.stream()));
+  Check(cudnnBackendExecute(handle, plan_.get(), pack.get()));
 }
 
 }  // namespace doppio::cudnn

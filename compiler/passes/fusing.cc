@@ -27,7 +27,9 @@ void RewriteAsAffine(Graph& graph, Node& node, Value* x, const Affine& affine, m
 }
 
 std::optional<Fusion> Fusion::Of(const Node* node) {
-  if (node == nullptr || !node->facts.product || node->in[1]->constant == nullptr) return std::nullopt;
+  if (node == nullptr || !node->facts.product || node->in[1]->constant == nullptr ||
+      node->in[1]->type.dtype != ScalarType::Float)
+    return std::nullopt;
   const Values& in = node->in;
   const bool has_residual = Epilogue::HasResidual(in.size());
   Fusion fusion{*node->facts.product,

@@ -15,8 +15,8 @@ Values AddVectors(Graph& graph, const Value& x, int axis, const Affine& affine);
 // Makes the node a ScaleChannels. The affine map must have an axis.
 void RewriteAsAffine(Graph& graph, Node& node, Value* x, const Affine& affine, math::Limits limits);
 
-// A convolution or fully connected layer with constant weights, taken apart so that more can be fused into
-// it.
+// A convolution or fully connected layer with constant float32 weights, taken apart so that more can be fused
+// into it.
 struct Fusion : Facts::Product {
   OperatorDef def;
   Value* x;

@@ -92,15 +92,7 @@ class Reorderer {
   }
 
   bool Replace(Node& node, OperatorDef def, const Values& in) {
-    const Values moved = graph_.Insert(node, std::move(def), in, node.facts.split_axis ? node.out.size() : 1);
-    for (size_t index = 0; index < moved.size(); ++index) {
-      Value* old = node.out[index];
-      moved[index]->name = old->name;
-      moved[index]->origin = std::exchange(old->origin, -1);
-      moved[index]->is_reordered = true;
-      if (old->uses > 0) graph_.Produce(node, DefOf("NHWC2NCHW"), {moved[index]}, old);
-    }
-    graph_.Remove(node);
+    for (Value* moved : graph_.Wrap(node, std::move(def), in, DefOf("NHWC2NCHW"))) moved->is_reordered = true;
     return true;
   }
 

@@ -55,17 +55,21 @@ ConvOp<Context>::ConvOp(const Arguments& args)
 template <class Context>
 TensorTypes ConvOp<Context>::Infer(Inputs in) const {
   in[0].ExpectType(kFloats);
-  for (const Input& parameters : in.slice(1)) parameters.ExpectTypeOf(in[0]);
+  const size_t vectors = has_prologue_ ? 3 : 0;
+  for (const Input& other : in.slice(1, in.size() - 1 - vectors)) other.ExpectTypeOf(in[0]);
   const ConvShape shape = ShapeOf(in);
   const TensorType y{shape.dtype, shape.window.OutputDims(shape.filters)};
   epilogue_.Check(in, y);
   if (!has_prologue_ && sources_.empty()) return {y};
 
   Enforce(ReadsChannelsFreely(shape),
-          "a prologue and sources need the CPU's default engine, float32, NHWC and a 1 by 1 kernel without "
-          "padding");
+          "a prologue and sources need the default engine, NHWC, a 1 by 1 kernel without padding, and on the "
+          "CPU float32");
   const int64_t channels = shape.window.channels;
-  for (const Input& vector : in.slice(in.size() - (has_prologue_ ? 3 : 0))) vector.ExpectCount(channels);
+  for (const Input& vector : in.slice(in.size() - vectors)) {
+    vector.ExpectType(kFloat32);
+    vector.ExpectCount(channels);
+  }
   const auto is_channel = [&](int64_t source) { return source >= 0 && source < channels; };
   Enforce(sources_.empty() || (sources_.size() == channels && std::ranges::all_of(sources_, is_channel)),
           "sources must list {} channels, each below that", channels);
@@ -80,13 +84,32 @@ void ConvOp<Context>::State(Inputs in, Facts& facts) const {
   facts.limits = epilogue_.limits;
   if (!epilogue_.has_residual || window.channels_last)
     facts.order = {.channels_last = window.channels_last, .images = 2};
-  if (shape.dtype != ScalarType::Float || in[1].count() == 0) return;
+  if (in[1].count() == 0) return;
   facts.product = {.fused_type = "FusedConv",
                    .channel_axis = ChannelAxis(in[0], window.channels_last),
                    .groups = shape.groups,
                    .is_depthwise = shape.groups == window.channels && shape.groups == shape.filters,
                    .reads_channels_freely = ReadsChannelsFreely(shape),
                    .has_sources = !sources_.empty()};
+}
+
+template <class Context>
+void ConvOp<Context>::StateOwnKernel(Inputs in, Facts& facts) const {
+  if (!facts.order) return;
+  facts.order->prefers_last = true;
+  if (!ShapeOf(in).window.channels_last) return;
+  facts.takes_pitch = true;
+  facts.pitched_inputs = {0};
+  if (!epilogue_.has_residual) return;
+  facts.pitched_inputs.push_back(Epilogue::kResidual);
+  facts.overwritable = Epilogue::kResidual;
+}
+
+template <class Context>
+math::Prologue ConvOp<Context>::PrologueOf(Inputs in) const {
+  if (!has_prologue_) return {};
+  const Input* last = in.end() - 3;
+  return {last[0].data<float>(), last[1].data<float>(), last[2].data<float>(), prologue_limits_};
 }
 
 template <class Context>
@@ -148,7 +171,7 @@ DOPPIO_SCHEMA(FusedConv)
         "Conv with what the compiler fuses into it. Y = Conv(prologue(X)) + residual, between limits. The "
         "prologue is ScaleChannels, with the last three of six or seven inputs.")
     .Inputs({"X", "W", "b", "[residual]", "[center]", "[scale]", "[shift]"})
-    .With(DeclareLimits)
+    .With(Epilogue::Declare)
     .Arg("prologue_min", "The prologue's lower limit.")
     .Arg("prologue_max", "Its upper limit.")
     .Arg("sources", "For each channel that W sees, the channel of X that it is. Default: in order.");

@@ -25,14 +25,21 @@ class ConvOp : public Operator<Context> {
   // Whether it can take a prologue, and sources.
   virtual bool ReadsChannelsFreely(const ConvShape& /*shape*/) const { return false; }
 
+  // For an engine with a kernel of doppio's own, which takes all of FusedConv in NHWC.
+  void StateOwnKernel(Inputs in, Facts& facts) const;
+  math::Prologue PrologueOf(Inputs in) const;
+  math::ConvProblem ProblemOf(const ConvShape& shape) const {
+    return {shape.window, shape.filters, shape.groups, has_prologue_, {sources_.begin(), sources_.end()}};
+  }
+
   void Finish(Context& context, Inputs in, const Output& y) const;
 
   Epilogue epilogue_;
+
+ private:
   bool has_prologue_;
   math::Limits prologue_limits_;
   Dims sources_;
-
- private:
   ConvArguments arguments_;
 };
 

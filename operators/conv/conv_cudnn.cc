@@ -1,8 +1,10 @@
-// Conv through cuDNN's graph API.
+// The GPU's engine: doppio's own kernels for NHWC, which the compiler arranges, and else cuDNN's graph API.
 #include <algorithm>
 #include <map>
 
+#include "doppio/core/facts.h"
 #include "doppio/operators/conv/conv.h"
+#include "doppio/operators/conv/packed_weights.h"
 #include "doppio/utils/cudnn.h"
 
 namespace doppio {
@@ -77,19 +79,42 @@ class CudnnConvOp final : public ConvOp<CUDAContext> {
  public:
   using ConvOp::ConvOp;
 
+  void State(Inputs in, Facts& facts) const override {
+    ConvOp::State(in, facts);
+    if (SuitsOwnKernel(ShapeOf(in))) StateOwnKernel(in, facts);
+  }
+
   int64_t Prepare(CUDAContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
+    if (shape.window.channels_last && SuitsOwnKernel(shape) && out[0].count() > 0) {
+      weights_ = PackedWeights<CUDAContext>(context, ProblemOf(shape), in[1], epilogue_);
+      return 0;
+    }
+    weights_.reset();
     plan_ = shape.is_ordinary() ? context.resource<PlanCache>().For(shape) : std::nullopt;
     return plan_ ? plan_->workspace_bytes() : ConvOp::Prepare(context, in, out);
   }
 
   void Run(CUDAContext& context, Inputs in, Outputs out) const override {
+    if (weights_) {
+      return weights_->Run(context, in, epilogue_, {in[0].pointer, in[0].row_pitch()},
+                           {out[0].pointer, out[0].row_pitch()}, PrologueOf(in));
+    }
     if (!plan_) return ConvOp::Run(context, in, out);
     plan_->Run(context, {in[0].pointer, in[1].pointer, out[0].pointer});
     Finish(context, in, out[0]);
   }
 
  private:
+  static bool SuitsOwnKernel(const ConvShape& shape) {
+    return math::GpuConv::Suits(shape.dtype, shape.window, shape.filters);
+  }
+
+  bool ReadsChannelsFreely(const ConvShape& shape) const override {
+    return SuitsOwnKernel(shape) && shape.window.channels_last && shape.window.reads_one_pixel();
+  }
+
+  std::optional<PackedWeights<CUDAContext>> weights_;
   std::optional<cudnn::Plan> plan_;
 };
 

@@ -28,15 +28,7 @@ class PackedConvOp final : public ConvOp<CPUContext> {
 
   void State(Inputs in, Facts& facts) const override {
     ConvOp::State(in, facts);
-    const ConvShape shape = ShapeOf(in);
-    if (!CanBePacked(shape) || !facts.order) return;
-    facts.order->prefers_last = true;
-    if (!shape.window.channels_last) return;
-    facts.takes_pitch = true;
-    facts.pitched_inputs = {0};
-    if (!epilogue_.has_residual) return;
-    facts.pitched_inputs.push_back(Epilogue::kResidual);
-    facts.overwritable = Epilogue::kResidual;
+    if (CanBePacked(ShapeOf(in))) StateOwnKernel(in, facts);
   }
 
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
@@ -46,9 +38,8 @@ class PackedConvOp final : public ConvOp<CPUContext> {
       weights_.reset();
       return ConvOp::Prepare(context, in, out);
     }
-    const math::ConvProblem problem{
-        shape_.window, shape_.filters, shape_.groups, has_prologue_, {sources_.begin(), sources_.end()}};
-    weights_ = PackedWeights(context, problem, in[1]);  // before the old ones go, which may be the same
+    // The old ones go only afterwards, as they may be the same.
+    weights_ = PackedWeights<CPUContext>(context, ProblemOf(shape_), in[1], epilogue_);
     Scratch scratch;
     if (!shape_.window.channels_last) Transposed(scratch, in, out);
     return scratch.bytes();
@@ -59,12 +50,8 @@ class PackedConvOp final : public ConvOp<CPUContext> {
     if (!weights_) return ConvOp::Run(context, in, out);
     const Window& window = shape_.window;
     if (window.channels_last) {
-      const Input* last = in.end() - 3;
-      return weights_->Run(context, in, epilogue_, {in[0].data<float>(), in[0].row_pitch()},
-                           {out[0].data<float>(), out[0].row_pitch()},
-                           has_prologue_ ? math::Prologue{last[0].data<float>(), last[1].data<float>(),
-                                                          last[2].data<float>(), prologue_limits_}
-                                         : math::Prologue());
+      return weights_->Run(context, in, epilogue_, {in[0].pointer, in[0].row_pitch()},
+                           {out[0].pointer, out[0].row_pitch()}, PrologueOf(in));
     }
     Scratch scratch(context);
     const auto [x, y] = Transposed(scratch, in, out);
@@ -86,7 +73,7 @@ class PackedConvOp final : public ConvOp<CPUContext> {
   }
 
   ConvShape shape_{};
-  std::optional<PackedWeights> weights_;
+  std::optional<PackedWeights<CPUContext>> weights_;
 };
 
 DOPPIO_ENGINE(Conv, PACKED, kPreferred, PackedConvOp);

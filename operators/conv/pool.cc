@@ -2,6 +2,7 @@
 #include "doppio/core/operator.h"
 #include "doppio/operators/conv/window_rows.h"
 #include "doppio/utils/math/elementary.h"
+#include "doppio/utils/math/gpu_conv.h"
 #include "doppio/utils/math/packed_conv.h"
 #include "doppio/utils/math/reduce.h"
 
@@ -125,6 +126,19 @@ struct PoolRow {
   }
 };
 
+// Each device has a kernel of its own for the usual types. Returns whether that ran.
+template <class Context>
+bool RunInRegisters(Context& context, const math::SmallPool& pool, const Input& x, const Output& y) {
+  if constexpr (Context::kDeviceType == DeviceType::CPU) {
+    if (x.dtype != ScalarType::Float) return false;
+    math::PoolChannelsLast(context, pool, {x.data<float>(), x.row_pitch()}, {y.data<float>(), y.row_pitch()});
+  } else {
+    if (!math::GpuConv::Suits(x.dtype, pool.window, pool.window.channels)) return false;
+    math::PoolChannelsLast(context, pool, x.dtype, {x.pointer, x.row_pitch()}, {y.pointer, y.row_pitch()});
+  }
+  return true;
+}
+
 template <class Context, class Pool>
 class PoolOp final : public Operator<Context> {
  public:
@@ -159,12 +173,9 @@ class PoolOp final : public Operator<Context> {
       return math::Reduce(context, reduction, x.dims, out[0].dims, x, out[0]);
     }
     if (out[0].count() == 0) return;
-    if constexpr (Context::kDeviceType == DeviceType::CPU && !std::is_same_v<Pool, LpPool>) {
-      if (x.dtype == ScalarType::Float && math::SmallPool::Suits(window)) {
-        return math::SmallPool{window, std::is_same_v<Pool, MaxPool>, counts_padding_}.Run(
-            context, {x.data<float>(), x.row_pitch()}, {out[0].data<float>(), out[0].row_pitch()});
-      }
-    }
+    if (!std::is_same_v<Pool, LpPool> && math::SmallPool::Suits(window) &&
+        RunInRegisters(context, {window, std::is_same_v<Pool, MaxPool>, counts_padding_}, x, out[0]))
+      return;
     WindowRows rows;
     rows.PushAxes(window.output, window.stride, Window::kAxes - (window.channels_last ? 0 : 1));
     const int64_t images = window.batch * (window.channels_last ? 1 : window.channels);

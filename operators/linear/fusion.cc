@@ -22,8 +22,15 @@ void DeclareRelu(OperatorSchema& schema) {
 void RefuseRelu(const Arguments& args) { Enforce(!args.Flag("relu"), "with relu it has no gradient"); }
 
 Epilogue::Epilogue(const Arguments& args) : has_residual(HasResidual(args.inputs())) {
-  if (args.type().starts_with("Fused")) limits = LimitsFrom(args);
+  if (OperatorSchema::Get(args.type()).Declares("tf32")) {
+    limits = LimitsFrom(args);
+    allows_tf32 = args.Flag("tf32");
+  }
   if (args.type().ends_with("Relu")) limits = math::kRelu;
+}
+
+void Epilogue::Declare(OperatorSchema& schema) {
+  schema.With(DeclareLimits).Arg("tf32", "Whether a GPU may round float32 factors to TF32. Default 0.");
 }
 
 void Epilogue::Check(Inputs in, const TensorType& y) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "doppio/core/operator.h"
-#include "doppio/utils/math/limits.h"
+#include "doppio/utils/math/conv_problem.h"
 
 namespace doppio {
 
@@ -20,6 +20,7 @@ struct Epilogue {
 
   bool has_residual = false;
   math::Limits limits;
+  bool allows_tf32 = false;
 
   static bool HasResidual(size_t inputs) { return inputs == 4 || inputs == 7; }
   static bool HasPrologue(size_t inputs) { return inputs > 5; }
@@ -27,7 +28,13 @@ struct Epilogue {
   Epilogue() = default;
   explicit Epilogue(const Arguments& args);
 
+  static void Declare(OperatorSchema& schema);
+
   void Check(Inputs in, const TensorType& y) const;
+
+  math::Pixels<const void> Residual(Inputs in) const {
+    return {has_residual ? in[kResidual].pointer : nullptr, has_residual ? in[kResidual].row_pitch() : 0};
+  }
 };
 
 // For a kernel that has only left the sums in y. The bias may be null.

@@ -66,38 +66,42 @@ class FullyConnectedOp final : public ProductOp<Context> {
 
   void State(Inputs in, Facts& facts) const override {
     facts.limits = epilogue_.limits;
-    if (!kWeightsTransposed && in[0].dtype == ScalarType::Float && in[1].count() > 0 &&
-        in[1].dims[0] == in[2].count())
+    if (!kWeightsTransposed && in[1].count() > 0 && in[1].dims[0] == in[2].count())
       facts.product = {.fused_type = "FusedFC", .channel_axis = in[0].Axis(axis_)};
   }
 
   int64_t Prepare(Context& context, Inputs in, Outputs out) override {
     shape_ = Shape(in);
     packed_.reset();
-    if constexpr (kCanPack) {
-      // With fewer rows all the time goes to reading the weights, which need no second copy for that.
-      constexpr int64_t kLeastRows = 5;
-      if (in[1].source != nullptr && in[1].dtype == ScalarType::Float && in[1].count() > 0 &&
-          shape_.m >= kLeastRows) {
-        const Window::Sizes line = {1, 1, shape_.m};
-        packed_.emplace(context, math::ConvProblem{{true, 1, 1, shape_.k, line, line}, shape_.n}, in[1]);
-      }
-    }
-    return ProductOp<Context>::Prepare(context, in, out);
+    const Window::Sizes line = {1, 1, shape_.m};
+    const math::ConvProblem problem{{true, 1, 1, shape_.k, line, line}, shape_.n};
+    if (kWeightsTransposed || in[1].source == nullptr || in[1].count() == 0 ||
+        !PacksFor(in[1].dtype, problem))
+      return ProductOp<Context>::Prepare(context, in, out);
+    packed_.emplace(context, problem, in[1], epilogue_);
+    return 0;
   }
 
   void Run(Context& context, Inputs in, Outputs out) const override {
-    if constexpr (kCanPack) {
-      if (packed_)
-        return packed_->Run(context, in, epilogue_, {in[0].data<float>(), shape_.k},
-                            {out[0].data<float>(), shape_.n});
-    }
+    if (packed_)
+      return packed_->Run(context, in, epilogue_, {in[0].pointer, shape_.k}, {out[0].pointer, shape_.n});
     math::Gemm(context, shape_, in[0], in[1], in[2].pointer, out[0]);
     ApplyEpilogue(context, epilogue_, nullptr, 0, in, out[0]);
   }
 
  private:
-  static constexpr bool kCanPack = Context::kDeviceType == DeviceType::CPU && !kWeightsTransposed;
+  static bool PacksFor(ScalarType dtype, const math::ConvProblem& problem) {
+    if constexpr (Context::kDeviceType == DeviceType::CPU) {
+      // With fewer rows all the time goes to reading the weights, which need no second copy for that.
+      constexpr int64_t kLeastRows = 5;
+      return dtype == ScalarType::Float && problem.pixels() >= kLeastRows;
+    } else {
+      constexpr double kMostInHalves = 2e9;  // multiply-adds, beyond which cuBLASLt is faster
+      const double work = 1.0 * problem.pixels() * problem.window.channels * problem.filters;
+      return work > 0 && math::GpuConv::Suits(dtype, problem.window, problem.filters) &&
+             (!IsHalf(dtype) || work < kMostInHalves);
+    }
+  }
 
   math::GemmShape Shape(Inputs in) const override {
     return ShapeOfProduct(in[0], axis_, false, in[1], axis_w_, !kWeightsTransposed);
@@ -107,7 +111,7 @@ class FullyConnectedOp final : public ProductOp<Context> {
   int64_t axis_w_;
   Epilogue epilogue_;
   math::GemmShape shape_{};
-  std::optional<PackedWeights> packed_;
+  std::optional<PackedWeights<Context>> packed_;
 };
 
 template <class Context>
@@ -224,7 +228,7 @@ DOPPIO_SCHEMA(FusedFC)
     .RunsAs("FC")
     .Doc("FC with what the compiler fuses into it. Y = FC(X) + residual, between limits.")
     .Inputs({"X", "W", "b", "[residual]"})
-    .With(DeclareLimits);
+    .With(Epilogue::Declare);
 
 DOPPIO_OPERATOR(FCTransposed, FullyConnectedOp<Context, true>)
     .Doc("A fully connected layer. Y = X W + b, where W is [features, outputs].")

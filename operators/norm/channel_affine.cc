@@ -97,14 +97,18 @@ struct ScaleAround {
 
 template <class Context>
 class ScaleChannelsOp final : public Operator<Context> {
+  static constexpr TypeList<float, Half, BFloat16> kTypes{};
+
  public:
   explicit ScaleChannelsOp(const Arguments& args)
       : channels_last_(args.ChannelsLast()), limits_(LimitsFrom(args)) {}
 
   TensorTypes Infer(Inputs in) const override {
-    in[0].ExpectType(kFloat32);
-    for (const Input& parameters : in.slice(1))
-      ExpectParameters(in[0], parameters, ChannelLayout(in[0], channels_last_).channels);
+    in[0].ExpectType(kTypes);
+    for (const Input& parameters : in.slice(1)) {
+      parameters.ExpectType(kFloat32);
+      parameters.ExpectCount(ChannelLayout(in[0], channels_last_).channels);
+    }
     return {in[0]};
   }
 
@@ -119,8 +123,10 @@ class ScaleChannelsOp final : public Operator<Context> {
   void Run(Context& context, Inputs in, Outputs out) const override {
     const ChannelLayout layout(in[0], channels_last_);
     const Dims dims = layout.dims(), vector = layout.per_channel();
-    math::Map(context, ScaleAround{limits_}, out[0].as<float>(dims), in[0].as<float>(dims),
-              in[1].as<float>(vector), in[2].as<float>(vector), in[3].as<float>(vector));
+    Dispatch(kTypes, in[0].dtype, [&]<class T>() {
+      math::Map(context, ScaleAround{limits_}, out[0].as<T>(dims), in[0].as<T>(dims), in[1].as<float>(vector),
+                in[2].as<float>(vector), in[3].as<float>(vector));
+    });
   }
 
  private:
@@ -225,7 +231,7 @@ DOPPIO_GRADIENT(AffineChannel) {
 
 DOPPIO_OPERATOR(ScaleChannels, ScaleChannelsOp<Context>)
     .Doc(
-        "Y = (X - center) * scale + shift, for each float32 channel, between limits. The compiler merges "
+        "Y = (X - center) * scale + shift, for each channel, between limits. The compiler merges "
         "affine operators into it.")
     .Inputs({"X", "center", "scale", "shift"})
     .Outputs({"Y"})

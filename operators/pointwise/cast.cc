@@ -45,6 +45,7 @@ class CastOp final : public Operator<Context> {
  public:
   explicit CastOp(const Arguments& args) {
     if (args.type() == "Cast") to_ = args.Type("to", ScalarType::Float);
+    if (args.type() == "FloatToBFloat16") to_ = ScalarType::BFloat16;
     if (args.type() == "FloatToHalf") {
       to_ = ScalarType::Half;
       if (args.Flag("clip")) limit_.largest = std::numeric_limits<Half>::max();
@@ -52,7 +53,7 @@ class CastOp final : public Operator<Context> {
   }
 
   TensorTypes Infer(Inputs in) const override {
-    in[0].ExpectType(kAllTypes);
+    to_ == ScalarType::BFloat16 ? in[0].ExpectType(kFloat32) : in[0].ExpectType(kAllTypes);
     return {{to_, in[0].dims}};
   }
 
@@ -63,8 +64,8 @@ class CastOp final : public Operator<Context> {
     if (x.dtype == to_) return context.Copy(out[0].pointer, x.pointer, x.bytes());
     Dispatch(kAllTypes, x.dtype, [&]<class From>() {
       Dispatch(kAllTypes, to_, [&]<class To>() {
-        if constexpr (std::is_same_v<From, To> || std::is_same_v<To, BFloat16>) {
-          return;  // copied above, or not a type that a net can name
+        if constexpr (std::is_same_v<From, To> || (std::is_same_v<To, BFloat16> && !kIsNarrowFloat<From>)) {
+          return;  // copied above, or refused
         } else if constexpr (kIsNarrowFloat<From> && kIsNarrowFloat<To>) {
           math::Map(context, limit_, out[0].as<To>(), x.as<From>());
         } else {
@@ -90,6 +91,10 @@ DOPPIO_OPERATOR(FloatToHalf, CastOp<Context>)
     .With(DeclareUnary)
     .Arg("clip",
          "Whether values that are too large become the largest float16, and not infinite. Default 0.");
+
+DOPPIO_OPERATOR(FloatToBFloat16, CastOp<Context>)
+    .Doc("Converts to bfloat16. Caffe2 does not have it.")
+    .With(DeclareUnary);
 
 DOPPIO_OPERATOR(HalfToFloat, CastOp<Context>).Doc("Converts to float32.").With(DeclareUnary);
 

@@ -63,7 +63,7 @@ TEST_F(Runner, RefusesBadInputInOneSentence) {
     EXPECT_PRED_FORMAT2(IsSubstring, "would replace the input",
                         Shell(fmt::format("doppio {} {}", out, model_)).err);
   ExpectRefusal(model_ + " --fetch z", "nothing makes the output 'z'");
-  ExpectRefusal(model_ + " --precision fp16", "not available");
+  ExpectRefusal(model_ + " --precision fp16 --no-optimize", "needs the compiler");
   ExpectRefusal(model_ + " --device cuda:99", "was asked for");
 }
 

@@ -87,6 +87,21 @@ TEST_P(OnDevice, ErrorsNameTheOperatorAndLeaveTheNetUsable) {
                  "did you mean 'layout'");
 }
 
+TEST_P(OnDevice, ReplaysSeeNewDataAndBadIndices) {
+  NetBuilder b = SmallResNet();
+  b.Op("Exp", {b.Then("Gather", {"y", b.Then("Cast", {"at"}, "to=2")})}, {"picked"});
+  Twins twins(workspace(), device(), b, {{"x", "at"}, {"y", "picked"}}, {}, /*replays=*/true);
+  for (int run = 0; run < 12; ++run) {
+    twins.Feed("x", Normal({2, 3, 7, 6}));
+    twins.Feed("at", Vector({run == 9 ? 2.0 : run % 2}));
+    if (run == 9) {
+      EXPECT_REFUSED(twins.compiled().Run(), "Gather");
+    } else {
+      EXPECT_EQ(twins.Run().changes("replay") > 0, device().is_cuda());
+    }
+  }
+}
+
 TEST_P(OnDevice, NestedNetsAreCompiled) {
   struct Types : Observer {
     Blobs seen;

@@ -15,8 +15,8 @@ void SetFromText(Argument& argument, const std::string& text) {
   for (std::string number; std::getline(list, number, ',');) argument.add_ints(std::stoll(number));
 }
 
-CompileOptions Poisoning(CompileOptions options) {
-  options.poisons_arena = true;
+CompileOptions Poisoning(CompileOptions options, bool poisons) {
+  options.poisons_arena = poisons;
   return options;
 }
 
@@ -84,12 +84,13 @@ void ExpectSameNumbers(const Tensor& got, const Tensor& expected) {
 }
 
 Twins::Twins(Workspace& root, Device device, const NetBuilder& builder, Signature signature,
-             CompileOptions options)
+             CompileOptions options, bool replays)
     : signature_(std::move(signature)),
       plain_blobs_(root.NewChild()),
       compiled_blobs_(root.NewChild()),
       plain_(builder.net, *plain_blobs_, {device}),
-      compiled_(builder.net, *compiled_blobs_, signature_, {device}, Poisoning(std::move(options))) {
+      compiled_(builder.net, *compiled_blobs_, signature_, {device},
+                Poisoning(std::move(options), !replays)) {
   for (const auto& [name, tensor] : builder.weights) {
     for (Workspace* blobs : {plain_blobs_.get(), compiled_blobs_.get()})
       blobs->Feed(name, blobs->To(tensor, device));

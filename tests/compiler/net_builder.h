@@ -39,9 +39,9 @@ void ExpectSameNumbers(const Tensor& got, const Tensor& expected);
 
 class Twins {
  public:
-  // The arena is always poisoned.
+  // The arena is poisoned, unless `replays`, which that would prevent.
   Twins(Workspace& root, Device device, const NetBuilder& builder, Signature signature,
-        CompileOptions options = {});
+        CompileOptions options = {}, bool replays = false);
 
   void Feed(const std::string& name, const Array& values);
 

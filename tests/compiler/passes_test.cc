@@ -20,8 +20,7 @@ void ExpectPass(Workspace& workspace, Device device, const NetBuilder& b, const 
   }
 }
 
-// The CPU's convolutions have a transpose before and after them.
-int Transposes(Device device) { return device.is_cpu() ? 2 : 0; }
+constexpr int kTransposes = 2;  // before and after the convolutions
 
 TEST_P(OnDevice, ConstantsAndShapesAreFolded) {
   NetBuilder b;
@@ -46,7 +45,7 @@ TEST_P(OnDevice, AffineOperatorsFoldIntoWeights) {
   y = b.Then("Sub", {b.Weight(Normal({8, 1, 1})), y});
   y = b.Then("AffineChannel", {b.Then("Scale", {y}, "scale=0.5"), vector(), vector()});
   y = b.Then("CWiseLinear", {y, vector(), vector()}, "bias_first=1 relu=1");
-  ExpectPass(workspace(), device(), b, {y}, "affine", 6, 1 + Transposes(device()));
+  ExpectPass(workspace(), device(), b, {y}, "affine", 6, 1 + kTransposes);
 
   NetBuilder dense;
   y = dense.BatchNorm(
@@ -75,7 +74,7 @@ TEST_P(OnDevice, SoDoThoseWhoseSecondHasTheLargeMean) {
 TEST_P(OnDevice, WildAffineOperatorsAreLeftAlone) {
   NetBuilder b;
   const std::string y = b.Then("Mul", {b.Conv("x", 8, 2), b.Weight(Vector({INFINITY, 2}).As({2, 1, 1}))});
-  ExpectPass(workspace(), device(), b, {y}, "affine", 0, 2 + Transposes(device()));
+  ExpectPass(workspace(), device(), b, {y}, "affine", 0, 2 + kTransposes);
 }
 
 TEST_P(OnDevice, EpiloguesAreFused) {
@@ -87,7 +86,7 @@ TEST_P(OnDevice, EpiloguesAreFused) {
   y = b.Then("Relu", {b.Then("LayerNorm", {y})});
   Array x = Normal(kImages);
   x.values[0] = NAN;
-  ExpectPass(workspace(), device(), b, {y}, "epilogues", 6, 7 + Transposes(device()), x);
+  ExpectPass(workspace(), device(), b, {y}, "epilogues", 6, 7 + kTransposes, x);
 
   NetBuilder dense;
   const std::string product =
@@ -99,15 +98,14 @@ TEST_P(OnDevice, EpiloguesAreFused) {
 TEST_P(OnDevice, WhatIsFetchedIsNotFusedAway) {
   NetBuilder b;
   const std::string sums = b.Conv("x", 8, 8);
-  ExpectPass(workspace(), device(), b, {sums, b.Then("Relu", {sums})}, "epilogues", 0,
-             device().is_cpu() ? 5 : 2);
+  ExpectPass(workspace(), device(), b, {sums, b.Then("Relu", {sums})}, "epilogues", 0, 5);
 }
 
 TEST_P(OnDevice, AShuffleFoldsIntoTheWeightsAfterIt) {
   NetBuilder b;
   const std::string y =
       b.Conv(b.Conv(b.Then("ChannelShuffle", {b.Conv("x", 8, 12)}, "group=3"), 12, 12, 3, 12), 12, 5, 3);
-  ExpectPass(workspace(), device(), b, {y}, "shuffles", 2, 3 + Transposes(device()));
+  ExpectPass(workspace(), device(), b, {y}, "shuffles", 2, 3 + kTransposes);
 }
 
 TEST_P(OnDevice, PartsOfOneExampleAreViews) {
@@ -125,6 +123,54 @@ TEST_P(OnDevice, AnInputThatDiesIsOverwritten) {
   ExpectPass(workspace(), device(), b, {y}, "reuse", 2, 5);
 }
 
+TEST_P(OnDevice, ChannelsStayLastBetweenConvolutions) {
+  NetBuilder b;
+  std::string y = b.Then("MaxPool", {b.Conv("x", 8, 6, 3)}, "kernel=2");
+  y = b.Then("Mul", {y, b.Weight(Normal({5, 4}))}, "broadcast=1");
+  y = b.Then("Concat", {y, b.Then("PRelu", {y, b.Weight(Normal({6}))})}, "axis=2");
+  y = b.Then("NCHW2NHWC", {b.Conv(y, 6, 3)});
+  ExpectPass(workspace(), device(), b, {y}, "layout", 7, 7);
+}
+
+TEST_P(OnDevice, AGroupedConvolutionGathersShuffledChannels) {
+  NetBuilder b;
+  const std::string y = b.Conv(b.Then("ChannelShuffle", {b.Conv("x", 8, 30)}, "group=5"), 30, 9, 1, 3);
+  ExpectPass(workspace(), device(), b, {y}, "shuffles", 1, 4);
+}
+
+TEST_P(OnDevice, ADenseBlockIsOnlyConvolutions) {
+  NetBuilder b;
+  std::string all = b.Conv("x", 8, 10);
+  for (int64_t channels = 10; channels < 25; channels += 5)
+    all = b.Then("Concat", {all, b.Conv(b.Then("Relu", {b.BatchNorm(all, channels)}), channels, 5)});
+  ExpectPass(workspace(), device(), b, {all}, "prologues", 3, 6);
+  ExpectPass(workspace(), device(), b, {all}, "views", 6, 6);
+}
+
+TEST_P(OnDevice, LowerPrecisionsStayClose) {
+  NetBuilder b;
+  std::string y = b.Then("MaxPool", {b.Then("Relu", {b.Conv("x", 8, 24, 3)})}, "kernel=2");
+  y = b.Then("Concat", {y, b.Conv(b.Then("Relu", {b.BatchNorm(y, 24)}), 24, 16)});
+  y = b.Then("GroupNorm", {b.Conv(y, 40, 40, 3, 40), b.Weight(Normal({40})), b.Weight(Normal({40}))},
+             "group=2");
+  y = b.Then("Tanh", {b.Then("FC", {y, b.Weight(Normal({9, 800}, 0, 0.02)), b.Weight(Normal({9}, 0))})});
+  for (const auto& [name, tensor] : b.weights) workspace().Feed(name, tensor);
+  workspace().Feed("x", Normal(kImages).ToTensor(c10::kFloat));
+  workspace().RunNetOnce(b.net, device());
+  const Array exact(workspace().Fetch(y));
+  for (const auto& [precision, unit] :
+       {std::pair(Precision::kTf32, 0x1p-11), {Precision::kFp16, 0x1p-11}, {Precision::kBf16, 0x1p-8}}) {
+    CompiledNet net(b.net, workspace(), {{"x"}}, {device()}, {.precision = precision});
+    net.Run();
+    EXPECT_EQ(workspace().Get(y).dtype(), c10::kFloat);
+    const Array error = Array(workspace().Fetch(y)) - exact;
+    const double relative =
+        std::sqrt(Sum(error * error, {1, 1}).values[0] / Sum(exact * exact, {1, 1}).values[0]);
+    EXPECT_LT(relative, 6 * unit);
+    EXPECT_EQ(relative > unit / 20, !device().is_cpu() || precision != Precision::kTf32);
+  }
+}
+
 class OnTheCpu : public ::testing::Test {
  protected:
   OnTheCpu() { SeedRandom(1); }
@@ -132,27 +178,6 @@ class OnTheCpu : public ::testing::Test {
   Workspace workspace_{3};
   NetBuilder b_;
 };
-
-TEST_F(OnTheCpu, ChannelsStayLastBetweenConvolutions) {
-  std::string y = b_.Then("MaxPool", {b_.Conv("x", 8, 6, 3)}, "kernel=2");
-  y = b_.Then("Mul", {y, b_.Weight(Normal({5, 4}))}, "broadcast=1");
-  y = b_.Then("Concat", {y, b_.Then("PRelu", {y, b_.Weight(Normal({6}))})}, "axis=2");
-  y = b_.Then("NCHW2NHWC", {b_.Conv(y, 6, 3)});
-  ExpectPass(workspace_, kHost, b_, {y}, "layout", 7, 7);
-}
-
-TEST_F(OnTheCpu, AGroupedConvolutionGathersShuffledChannels) {
-  const std::string y = b_.Conv(b_.Then("ChannelShuffle", {b_.Conv("x", 8, 30)}, "group=5"), 30, 9, 1, 3);
-  ExpectPass(workspace_, kHost, b_, {y}, "shuffles", 1, 4);
-}
-
-TEST_F(OnTheCpu, ADenseBlockIsOnlyConvolutions) {
-  std::string all = b_.Conv("x", 8, 10);
-  for (int64_t channels = 10; channels < 25; channels += 5)
-    all = b_.Then("Concat", {all, b_.Conv(b_.Then("Relu", {b_.BatchNorm(all, channels)}), channels, 5)});
-  ExpectPass(workspace_, kHost, b_, {all}, "prologues", 3, 6);
-  ExpectPass(workspace_, kHost, b_, {all}, "views", 6, 6);
-}
 
 TEST_F(OnTheCpu, ABatchRunsInPieces) {
   const std::string inner = b_.Conv("x", 3, 24, 3);

@@ -196,17 +196,18 @@ TEST_P(OnDevice, RandomNetsCompileToThemselves) {
     CompileOptions options{.most_plans = 2};
     while (OneIn(3)) options.skipped_passes.emplace(AnyOf(kPasses).name);
     SCOPED_TRACE(random.net.ShortDebugString());
-    Twins twins(workspace(), device(), random, {{"x", "choice"}, random.outputs}, options);
+    Twins twins(workspace(), device(), random, {{"x", "choice"}, random.outputs}, options,
+                /*replays=*/draw % 4 == 1);
     const auto dims = [&]() -> Dims {
       const int64_t side = draw % 20 == 19 ? 50 : 1;
       return {RandomInt(OneIn(20) ? 0 : 1, 4), RandomNet::kChannels, side + RandomInt(0, 8),
               side + RandomInt(0, 8)};
     };
     const std::array shapes = {dims(), dims(), dims()};
-    for (int run = 0; run < 5 && !HasFailure(); ++run) {
+    for (int run = 0; run < (draw % 4 == 1 ? 12 : 5) && !HasFailure(); ++run) {
       twins.Feed("x", Normal(AnyOf(shapes)));
       twins.Feed("choice", Normal({}, 0));
-      if (OneIn(3) && !random.weights.empty()) {
+      if (OneIn(5) && !random.weights.empty()) {
         const auto& [name, tensor] = AnyOf(random.weights);
         twins.Feed(name, Array(tensor) * 1.1);
       }
@@ -214,7 +215,8 @@ TEST_P(OnDevice, RandomNetsCompileToThemselves) {
     }
   }
   for (const PassReport& pass : all.passes)
-    EXPECT_TRUE(!device().is_cpu() || pass.changes > 0) << pass.name << " never fired";
+    EXPECT_TRUE(!device().is_cpu() || pass.changes > 0 || pass.name == "precision" || pass.name == "replay")
+        << pass.name << " never fired";
 }
 
 }  // namespace

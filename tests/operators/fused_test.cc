@@ -22,7 +22,7 @@ struct Layer {
         .Arg("stride", stride)
         .Arg("pad", pad())
         .Arg("group", groups)
-        .Types({c10::kFloat});
+        .Types({c10::kFloat, c10::kHalf, c10::kBFloat16});
   }
 
   Array Convolve(const Array& images, const Array& w) const {
@@ -48,8 +48,11 @@ Array Limited(const Array& x, double low, double high) {
 }
 
 TEST_P(OnDevice, FusedConv) {
-  for (const Layer& layer : std::vector<Layer>{{2, 9, 7, 1100, 70},       // in several turns
-                                               {1, 1, 5, 40, 600},        // threads share the filters
+  for (const Layer& layer : std::vector<Layer>{{2, 9, 7, 1100, 70},  // in several turns
+                                               {1, 1, 5, 40, 600},
+                                               {3, 30, 31, 64, 200},
+                                               {1, 9, 9, 58, 58},
+                                               // threads share the filters
                                                {1, 37, 70, 3, 24, 7, 2},  // whole lines of a window
                                                {2, 9, 9, 130, 34, 3, 2},  // turns end within a tap
                                                {1, 11, 9, 68, 136, 1, 2, 4},
@@ -71,7 +74,6 @@ TEST_P(OnDevice, FusedConv) {
           .Equals([&](const Arrays& in) {
             return Arrays{Limited(layer.Convolve(in[0], in[1]) + in[2] + in[3], -3, 40)};
           });
-      if (!device().is_cpu()) break;  // cuDNN may choose a Winograd kernel, which spreads these
       x.values[x.values.size() / 2] = NAN;
       x.values[1] = INFINITY;
     }
@@ -87,8 +89,8 @@ TEST_P(OnDevice, FusedConvWithAPrologueAndSources) {
       .Input(Normal(layer.x()))
       .Input(Normal(layer.weights(), 0))
       .Input(Normal({layer.filters}));
-  for (int vector = 0; vector < 3; ++vector) check.Input(Normal({layer.channels}));
-  if (!device().is_cpu()) return check.IsRefused("need the CPU");
+  for (int vector = 0; vector < 3; ++vector) check.Input(Normal({layer.channels}), c10::kFloat);
+  if (device().is_cpu()) check.Types({c10::kFloat});
   check.Equals([&](const Arrays& in) {
     const Array scaled = Limited((in[0] - in[3]) * in[4] + in[5], 0, INFINITY);
     const Array gathered = Array::Generate(
@@ -129,26 +131,31 @@ TEST_P(OnDevice, FusedFCAndScaleChannels) {
 }
 
 // Both engines on the same data, against float64. The values span six orders of magnitude.
-TEST(Winograd, IsAboutAsAccurateAsTheDirectSum) {
-  SeedRandom(1);
-  const Layer layer{1, 28, 28, 128, 64, 3};
+void ExpectFloat32Accuracy(Workspace& workspace, Device device, const Layer& layer, double factor) {
   const Array x =
       Map(Normal(layer.x(), 0) * Map(Uniform({layer.channels}, -7, 7), [](double e) { return std::exp(e); }),
           [](double v) { return std::abs(v); });
-  Workspace workspace;
   workspace.Feed("x", x.ToTensor(c10::kFloat));
   workspace.Feed("w", Normal(layer.weights(), 0).ToTensor(c10::kFloat));
   const Array exact = layer.Convolve(Array(workspace.Get("x")), Array(workspace.Get("w")));
   const auto error_of = [&](const char* engine) {
     workspace.RunNetOnce(
         ParseNetText(fmt::format("op {{ type: 'Conv' engine: '{}' input: ['x', 'w'] output: 'y' "
-                                 "arg {{ name: 'order' s: 'NHWC' }} arg {{ name: 'pad' i: 1 }} }}",
-                                 engine)));
-    const Array error = Array(workspace.Get("y")) - exact;
+                                 "arg {{ name: 'order' s: 'NHWC' }} arg {{ name: 'pad' i: {} }} }}",
+                                 engine, layer.pad())),
+        device);
+    const Array error = Array(workspace.Fetch("y")) - exact;
     return std::sqrt(Sum(error * error, {1, 1, 1, 1}).values[0] / Sum(exact * exact, {1, 1, 1, 1}).values[0]);
   };
-  EXPECT_LT(error_of("PACKED"), 4 * error_of("GEMM"));
-  EXPECT_LT(error_of("PACKED"), 1e-6);
+  EXPECT_LT(error_of(""), factor * error_of("GEMM"));
+  EXPECT_LT(error_of(""), 1e-6);
+}
+
+// Winograd on the CPU, and split products on a GPU.
+TEST_P(OnDevice, FastConvolutionsAreAsAccurateAsPlainOnes) {
+  for (const Layer& layer :
+       {Layer{1, 28, 28, 128, 64, 3}, Layer{1, 20, 20, 32, 64}, Layer{1, 9, 9, 4000, 40}})
+    ExpectFloat32Accuracy(workspace(), device(), layer, device().is_cpu() ? 4 : 2);
 }
 
 }  // namespace

@@ -33,9 +33,7 @@ double Cycles(const ConvProblem& problem, int64_t tile) {
 }  // namespace conv
 
 std::unique_ptr<PackedConv> PackedConv::Plan(const ConvProblem& problem) {
-  const bool reads_as_it_is = !problem.has_prologue && problem.sources.empty();
-  if (problem.group_channels() == 1 && problem.group_filters() == 1 && reads_as_it_is)
-    return conv::PlanDepthwise(problem);
+  if (problem.is_depthwise()) return conv::PlanDepthwise(problem);
   if (!conv::SuitsWinograd(problem)) return conv::PlanDirect(problem);
   const int tile = std::ranges::min({1, 2, 4}, {}, [&](int size) { return conv::Cycles(problem, size); });
   return tile > 1 ? conv::PlanWinograd(problem, tile) : conv::PlanDirect(problem);

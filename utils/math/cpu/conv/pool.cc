@@ -53,12 +53,13 @@ template <bool kIsMax>
 
 }  // namespace
 
-void SmallPool::Run(CPUContext& context, Pixels<const float> x, Pixels<float> y) const {
-  const auto pool_line = is_max ? PoolLine<true> : PoolLine<false>;
+void PoolChannelsLast(CPUContext& context, const SmallPool& pool, Pixels<const float> x, Pixels<float> y) {
+  const Window& window = pool.window;
+  const auto pool_line = pool.is_max ? PoolLine<true> : PoolLine<false>;
   context.ParallelFor(window.batch * window.output[1],
                       window.output[2] * window.channels * CeilDiv(window.kernel_area(), 4),
                       [&](int64_t begin, int64_t end) {
-                        for (int64_t line = begin; line < end; ++line) pool_line(*this, line, x, y);
+                        for (int64_t line = begin; line < end; ++line) pool_line(pool, line, x, y);
                       });
 }
 
