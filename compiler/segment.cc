@@ -107,7 +107,7 @@ Segment::Plan& Segment::CurrentPlan() {
   Schedule(*graph, options_, report);
   Program program(*graph, options_, report,
                   def_.fell_back_to_host ? Program::Role::kFallback : Program::Role::kSegment);
-  plans_.push_front({std::move(types), std::move(report), std::move(program)});
+  plans_.push_front({std::move(types), report, std::move(program)});
   if (plans_.size() > std::max<size_t>(options_.most_plans, 1)) plans_.pop_back();
   return plans_.front();
 }

@@ -46,6 +46,14 @@ void* Tensor::mutable_raw_data() {
   return storage_.mutable_data();
 }
 
+// c10 reads the count without ordering. To change it too puts what another thread did with the storage,
+// before that let go of it, ahead of this thread's writes.
+bool Tensor::is_shared() const {
+  if (!storage_.unique()) return true;
+  const c10::Storage copy = storage_;  // NOLINT(performance-unnecessary-copy-initialization)
+  return false;
+}
+
 Tensor Tensor::View(TensorType type) const {
   Enforce(type.bytes() <= capacity(), "{} cannot be seen as {}", type_, type);
   Tensor view;

@@ -59,7 +59,7 @@ class Tensor {
   Tensor View(TensorType type) const;
 
   int64_t capacity() const { return static_cast<int64_t>(storage_.nbytes()); }
-  bool is_shared() const { return !storage_.unique(); }
+  bool is_shared() const;
   bool Shares(const Tensor& other) const { return storage_.is_alias_of(other.storage_); }
 
   // Whether its storage could be written over with that, and nobody would see it.

@@ -88,7 +88,7 @@ class CudnnConvOp final : public ConvOp<CUDAContext> {
     const ConvShape shape = ShapeOf(in);
     if (shape.window.channels_last && SuitsOwnKernel(shape) && out[0].count() > 0) {
       weights_ = PackedWeights<CUDAContext>(context, ProblemOf(shape), in[1], epilogue_);
-      return 0;
+      return weights_->scratch_bytes();
     }
     weights_.reset();
     plan_ = shape.is_ordinary() ? context.resource<PlanCache>().For(shape) : std::nullopt;

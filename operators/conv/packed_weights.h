@@ -52,6 +52,8 @@ class PackedWeights<CUDAContext> {
         packed_(Packed<c10::DataPtr>(weights, FormatOf(plan_.format(), problem),
                                      [&](const void* elements) { return plan_.Pack(context, elements); })) {}
 
+  int64_t scratch_bytes() const { return plan_.scratch_bytes(); }
+
   void Run(CUDAContext& context, Inputs in, const Epilogue& epilogue, math::Pixels<const void> x,
            math::Pixels<void> y, const math::Prologue& prologue = {}) const {
     plan_.Run(context,

@@ -62,7 +62,8 @@ struct FoldRow {
     auto at = divide(0);
     const bool in_steps = dilation == 1;
     for (int64_t k = in_steps ? at.remainder : 0; k < window.kernel[axis]; k += in_steps ? stride : 1) {
-      if (!in_steps && (at = divide(k)).remainder != 0) continue;
+      if (!in_steps) at = divide(k);
+      if (!in_steps && at.remainder != 0) continue;
       const int64_t output = at.quotient-- - margin;
       if (!checks || (output >= 0 && output < window.output[axis])) body(k, output);
     }

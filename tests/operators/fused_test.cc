@@ -25,10 +25,11 @@ struct Layer {
         .Types({c10::kFloat, c10::kHalf, c10::kBFloat16});
   }
 
+  template <class Sum = double>
   Array Convolve(const Array& images, const Array& w) const {
     const int64_t depth = channels / groups;
     return Array::Generate(y(), [&](const Dims& at) {
-      double sum = 0;
+      Sum sum = 0;
       for (int64_t tap = 0; tap < kernel * kernel; ++tap) {
         const int64_t row = at[1] * stride + tap / kernel - pad(),
                       column = at[2] * stride + tap % kernel - pad();
@@ -80,7 +81,32 @@ TEST_P(OnDevice, FusedConv) {
   }
 }
 
+TEST_P(OnDevice, LargeDepthwiseConv) {
+  for (const Layer& layer : {Layer{3, 23, 20, 40, 40, 3, 1, 40}, Layer{5, 29, 31, 58, 58, 3, 2, 58}}) {
+    layer.Describe(Check("ConvRelu"))
+        .Input(Normal(layer.x()))
+        .Input(Normal(layer.weights(), 0))
+        .Input(Normal({layer.filters}))
+        .Tolerance(2)
+        .Equals([&](const Arrays& in) {
+          return Arrays{Limited(layer.Convolve(in[0], in[1]) + in[2], 0, INFINITY)};
+        });
+  }
+}
+
 TEST_P(OnDevice, FusedConvWithAPrologueAndSources) {
+  const Layer wide{3, 20, 17, 72, 128};
+  OperatorCheck plain = wide.Describe(Check("FusedConv"));
+  plain.Arg("prologue_max", 1.0)
+      .Input(Normal(wide.x()))
+      .Input(Normal(wide.weights(), 0))
+      .Input(Normal({wide.filters}));
+  for (int vector = 0; vector < 3; ++vector) plain.Input(Normal({wide.channels}), c10::kFloat);
+  if (device().is_cpu()) plain.Types({c10::kFloat});
+  plain.Tolerance(2).Equals([&](const Arrays& in) {
+    return Arrays{wide.Convolve(Limited((in[0] - in[3]) * in[4] + in[5], -INFINITY, 1), in[1]) + in[2]};
+  });
+
   const Layer layer{2, 5, 9, 600, 20, 1, 2, 2};
   const Dims sources = RandomPermutation(layer.channels);
   OperatorCheck check = layer.Describe(Check("FusedConv"));
@@ -130,32 +156,33 @@ TEST_P(OnDevice, FusedFCAndScaleChannels) {
           [](const Arrays& in) { return Arrays{Limited((in[0] - in[1]) * in[2] + in[3], -INFINITY, 1)}; });
 }
 
-// Both engines on the same data, against float64. The values span six orders of magnitude.
-void ExpectFloat32Accuracy(Workspace& workspace, Device device, const Layer& layer, double factor) {
+// Against float64, beside a plain loop in float32. The values span six orders of magnitude.
+void ExpectFloat32Accuracy(Workspace& workspace, Device device, const Layer& layer) {
   const Array x =
       Map(Normal(layer.x(), 0) * Map(Uniform({layer.channels}, -7, 7), [](double e) { return std::exp(e); }),
           [](double v) { return std::abs(v); });
   workspace.Feed("x", x.ToTensor(c10::kFloat));
   workspace.Feed("w", Normal(layer.weights(), 0).ToTensor(c10::kFloat));
   const Array exact = layer.Convolve(Array(workspace.Get("x")), Array(workspace.Get("w")));
-  const auto error_of = [&](const char* engine) {
-    workspace.RunNetOnce(
-        ParseNetText(fmt::format("op {{ type: 'Conv' engine: '{}' input: ['x', 'w'] output: 'y' "
-                                 "arg {{ name: 'order' s: 'NHWC' }} arg {{ name: 'pad' i: {} }} }}",
-                                 engine, layer.pad())),
-        device);
-    const Array error = Array(workspace.Fetch("y")) - exact;
-    return std::sqrt(Sum(error * error, {1, 1, 1, 1}).values[0] / Sum(exact * exact, {1, 1, 1, 1}).values[0]);
+  const auto error_of = [&](const Array& y) {
+    return std::sqrt(Sum((y - exact) * (y - exact), {1, 1, 1, 1}).values[0] /
+                     Sum(exact * exact, {1, 1, 1, 1}).values[0]);
   };
-  EXPECT_LT(error_of(""), factor * error_of("GEMM"));
-  EXPECT_LT(error_of(""), 1e-6);
+  workspace.RunNetOnce(
+      ParseNetText(fmt::format("op {{ type: 'Conv' input: ['x', 'w'] output: 'y' "
+                               "arg {{ name: 'order' s: 'NHWC' }} arg {{ name: 'pad' i: {} }} }}",
+                               layer.pad())),
+      device);
+  const double error = error_of(Array(workspace.Fetch("y")));
+  EXPECT_LT(error, 2 * error_of(layer.Convolve<float>(Array(workspace.Get("x")), Array(workspace.Get("w")))));
+  EXPECT_LT(error, 1e-6);
 }
 
 // Winograd on the CPU, and split products on a GPU.
 TEST_P(OnDevice, FastConvolutionsAreAsAccurateAsPlainOnes) {
   for (const Layer& layer :
        {Layer{1, 28, 28, 128, 64, 3}, Layer{1, 20, 20, 32, 64}, Layer{1, 9, 9, 4000, 40}})
-    ExpectFloat32Accuracy(workspace(), device(), layer, device().is_cpu() ? 4 : 2);
+    ExpectFloat32Accuracy(workspace(), device(), layer);
 }
 
 }  // namespace

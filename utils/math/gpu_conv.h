@@ -27,7 +27,8 @@ class GpuConv {
 
   std::string format() const;
   c10::DataPtr Pack(CUDAContext& context, const void* weights) const;
-  void Run(CUDAContext& context, const Operands& operands) const;
+  int64_t scratch_bytes() const;
+  void Run(CUDAContext& context, Operands operands) const;
 
  private:
   ConvProblem problem_;

@@ -9,18 +9,15 @@ __device__ inline void CopyGranuleAsync(void* to_shared, const void* from_global
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from_global));
 }
 
-// Unless `is_real`, it reads nothing and writes zeros.
+// To an address in shared memory. Unless `is_real`, it reads nothing and writes zeros.
 template <int kBytes>
-__device__ void CopyOrZeroAsync(void* to_shared, const void* from_global, bool is_real) {
-  const auto to = static_cast<unsigned>(__cvta_generic_to_shared(to_shared));
+__device__ void CopyOrZeroAsync(unsigned to, const void* from_global, bool is_real = true) {
   const int bytes = is_real ? kBytes : 0;
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global), "r"(bytes)
-                 : "memory");
-  } else {
+  if constexpr (kBytes < 16) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from_global), "r"(bytes),
-                 "n"(kBytes)
-                 : "memory");
+                 "n"(kBytes));
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from_global), "r"(bytes));
   }
 }
 

@@ -13,7 +13,8 @@ inline constexpr TypeList<float, Half, BFloat16> kConvTypes;
 struct FlatWindow {
   // Where an output pixel's window starts.
   struct Corner {
-    int image_start, top, left;
+    int64_t pixel;  // of x, if the corner were not padding
+    int top, left;
   };
 
   int pixels, height, width;
@@ -33,25 +34,36 @@ struct FlatWindow {
         dilation(make_int2(window.dilation[2], window.dilation[1])),
         pad(make_int2(window.pad_before[2], window.pad_before[1])) {}
 
-  // Past the last pixel, the window is all padding.
   __device__ Corner CornerOf(int pixel) const {
     const auto [row, column] = line.DivMod(pixel);
     const auto [image, down] = lines.DivMod(row);
-    if (pixel >= pixels) return {0, INT32_MIN, 0};
-    return {image * height * width, down * stride.y - pad.y, column * stride.x - pad.x};
+    const int top = down * stride.y - pad.y, left = column * stride.x - pad.x;
+    return {(int64_t{image} * height + top) * width + left, top, left};
   }
 
-  // The pixel of x, or -1 in the padding.
-  __device__ int PixelAt(const Corner& corner, int down, int across) const {
-    const unsigned row = corner.top + down * dilation.y, column = corner.left + across * dilation.x;
-    return row < height && column < width ? corner.image_start + static_cast<int>(row * width + column) : -1;
+  // At these distances from a corner.
+  __device__ bool IsInside(const Corner& corner, int down, int across) const {
+    return static_cast<unsigned>(corner.top + down) < height &&
+           static_cast<unsigned>(corner.left + across) < width;
   }
 };
+
+// Limits, in two instructions.
+__device__ inline float Limited(float x, Limits limits) { return Min(Max(x, limits.low), limits.high); }
 
 // Neighbouring elements, moved in one access.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) ElementRun {
   T values[kCount];
+
+  template <class Number>
+  __device__ static ElementRun Of(const Number& number_at) {
+    ElementRun run;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) run.values[i] = number_at(i);
+    return run;
+  }
+  __device__ float operator[](int index) const { return values[index]; }
 
   __device__ static ElementRun From(const void* elements, int64_t offset) {
     return *reinterpret_cast<const ElementRun*>(static_cast<const T*>(elements) + offset);
@@ -69,7 +81,7 @@ int64_t AccessBytes(Pixels<Void> pixels, int64_t channels, int64_t element_bytes
   return bits & -bits;
 }
 
-// The weights are [filters, depth], where each row is filled up with zeros to whole slabs.
+// The weights are [slabs, filters, depth], filled up with zeros, and followed by a tile's rows more.
 void RunTiles(CUDAContext& context, const ConvProblem& problem, ScalarType dtype, bool in_tf32,
               const int* sources, const GpuConv::Operands& operands);
 

@@ -1,44 +1,42 @@
 #include "doppio/utils/math/cuda/conv/tile_plan.h"
 
-#include <cstdlib>
+#include "doppio/utils/math/cuda/hardware.h"
 
 namespace doppio::math {
 namespace {
 
-double Knob(const char* name, double usual) {
-  const char* v = getenv(name);
-  return v ? atof(v) : usual;
+// One multiprocessor's rates and cycles, fitted on Hopper.
+constexpr double kPairsPerCycle = 20;  // of a pixel and a filter, through a slab
+constexpr double kBytesPerCycle = 44;  // from the L2 cache
+constexpr double kSumsPerCycle = 16;   // in the epilogue
+constexpr double kLeastSlabCycles = 200;
+constexpr double kBlockCycles = 400;
+constexpr double kClusterCycles = 1100;
+constexpr int kMostParts = 8;
+
+double SlabCycles(const TileShape& shape, bool is_split) {
+  return std::max({shape.pixels * shape.filters / kPairsPerCycle * (is_split ? 3.5 : 1),
+                   shape.stage_bytes() / kBytesPerCycle, kLeastSlabCycles * (is_split ? 2 : 1)});
 }
 
 }  // namespace
 
 TilePlan PlanTiles(const GpuTraits& gpu, const ConvProblem& problem, int64_t element_bytes, bool is_split) {
-  // One multiprocessor's cycles, on Hopper.
-  const double kPairsPerCycle = Knob("PAIRS", 20);  // of a pixel and a filter, through a slab
-  const double kSplitFactor = 3.5;
-  const double kBytesPerCycle = Knob("BYTES", 44);  // from the L2 cache
-  const double kLeastSlabCycles = Knob("LEAST", 150);
-  const double kSumsPerCycle = Knob("SUMS", 16);  // in the epilogue
-  const double kBlockCycles = Knob("BLOCK", 400);
-  const double kClusterCycles = Knob("CLUSTER", 700);
-  const int kMostParts = Knob("PARTS", 8);
-  const int forced = Knob("SHAPE", -1);
   const int64_t slabs =
       CeilDiv(problem.group_channels() * problem.window.kernel_area() * element_bytes, kSlabBytes);
   const int most_parts = gpu.hopper ? std::min(gpu.cluster_blocks, kMostParts) : 1;
   TilePlan best{};
   double least = kTop<double>;
-  for (int index = is_split ? 1 : 0; index < kTileShapes.size(); ++index) {
-    if (forced >= 0 && index != std::max(forced, is_split ? 1 : 0)) continue;
+  // Fewer blocks of the first shape fit a multiprocessor, which pays only by applying a prologue less often.
+  for (int index = problem.has_prologue && !is_split ? 0 : 1; index < kTileShapes.size(); ++index) {
     const TileShape& shape = kTileShapes[index];
+    if (shape.stages * shape.stage_bytes() > gpu.shared_bytes_per_block - kStaticSharedBytes) continue;
     const int64_t tiles = problem.groups * CeilDiv(problem.pixels(), shape.pixels) *
                           CeilDiv(problem.group_filters(), shape.filters);
-    const double pairs = shape.pixels * shape.filters;
-    const double slab_cycles = std::max({pairs / kPairsPerCycle * (is_split ? kSplitFactor : 1),
-                                         shape.stage_bytes() / kBytesPerCycle, kLeastSlabCycles});
     for (int parts = 1; parts <= most_parts && parts <= slabs; parts *= 2) {
-      const double block_cycles = static_cast<double>(CeilDiv(slabs, parts)) * slab_cycles +
-                                  pairs / kSumsPerCycle + kBlockCycles + (parts > 1 ? kClusterCycles : 0);
+      const double block_cycles = static_cast<double>(CeilDiv(slabs, parts)) * SlabCycles(shape, is_split) +
+                                  shape.pixels * shape.filters / kSumsPerCycle + kBlockCycles +
+                                  (parts > 1 ? kClusterCycles : 0);
       const double cycles = static_cast<double>(CeilDiv(tiles * parts, gpu.multiprocessors)) * block_cycles;
       if (cycles < least) least = cycles, best = {index, parts};
     }

@@ -16,16 +16,21 @@ struct TileShape {
   int warps_down, warps_across, warps_deep;
   int stages;  // slabs in shared memory
 
+  // Blocks on a multiprocessor. The sums of a split product take twice the registers.
+  constexpr int Resident(bool is_split) const { return is_split || pixels * filters > 8192 ? 2 : 3; }
+
   constexpr int stage_bytes() const { return (pixels + filters) * kSlabBytes; }
-  constexpr int sums_pitch() const { return filters + 8; }  // which keeps a warp's rows in different banks
+  constexpr int sums_pitch() const { return filters + 4; }  // which keeps a warp's rows in different banks
   constexpr int sums_bytes() const { return warps_deep * pixels * sums_pitch() * 4; }
 };
 
+inline constexpr int kMostTileFilters = 128;
+
 // The first has no registers to spare for a split product.
 inline constexpr std::array<TileShape, 5> kTileShapes = {{{128, 128, 2, 4, 1, 3},
-                                                          {128, 64, 4, 2, 1, 4},
-                                                          {128, 32, 8, 1, 1, 4},
-                                                          {64, 64, 2, 2, 2, 5},
+                                                          {128, 64, 4, 2, 1, 3},
+                                                          {128, 32, 8, 1, 1, 3},
+                                                          {64, 64, 2, 2, 2, 4},
                                                           {32, 32, 1, 2, 4, 8}}};
 
 struct TilePlan {

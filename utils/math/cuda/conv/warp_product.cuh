@@ -11,7 +11,7 @@ inline constexpr int kSlabGranules = kSlabBytes / kGranule;
 inline constexpr int kSlabSteps = kSlabGranules / 2;
 
 // Where a granule of a row lies in a stage. Those of eight rows fall on all banks.
-__device__ inline int Swizzled(int row, int granule) {
+__device__ inline unsigned Swizzled(unsigned row, unsigned granule) {
   return row * kSlabBytes + (granule ^ row % kSlabGranules) * kGranule;
 }
 
@@ -22,26 +22,36 @@ class WarpProduct {
   static constexpr int kDown = kPixels / 16, kAcross = kFilters / 8;
 
  public:
-  // Both point to the warp's first row.
-  __device__ void Step(const char* pixels, const char* filters, int step) {
-    const int lane = threadIdx.x % kWarp;
+  // A lane's sums are kRun neighbouring filters of each of its kLines pixels.
+  static constexpr int kLines = 2 * kDown, kRun = 2 * kAcross;
+
+  // For that, a stage must hold the filters in this order.
+  __device__ static int FilterIn(unsigned row) {
+    return row - row % kFilters + row % 8 / 2 * kRun + row % kFilters / 8 * 2 + row % 2;
+  }
+
+  // From the warp's first rows in a stage, and its first step.
+  __device__ WarpProduct(unsigned pixels, unsigned filters, unsigned step) {
+    const unsigned lane = threadIdx.x % kWarp;
+    pixels_ = Swizzled(pixels + lane % 16, 2 * step + lane / 16);
+    filters_ = Swizzled(filters + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2);
+  }
+
+  // `step` counts from the warp's first, with which it shares no bit.
+  __device__ void Step(unsigned stage, unsigned step) {
+    const unsigned pixels = stage + (pixels_ ^ 2 * step * kGranule),
+                   filters = stage + (filters_ ^ 2 * step * kGranule);
     uint32_t b[kAcross / 2][4], b_small[kAcross / 2][4];
 #pragma unroll
     for (int n = 0; n < kAcross / 2; ++n) {
-      LoadMatrices(b[n], filters + Swizzled(16 * n + lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
-      for (int i = 0; i < 4 && kIsFloat; ++i) b_small[n][i] = Cut(b[n][i], b[n][i] + kHalfUnit);
+      LoadMatrices(b[n], filters + 16 * n * kSlabBytes);
+      for (int i = 0; i < 4 && kSplit; ++i) b_small[n][i] = Cut(b[n][i]);
     }
 #pragma unroll
     for (int m = 0; m < kDown; ++m) {
       uint32_t a[4], a_small[4];
-      LoadMatrices(a, pixels + Swizzled(16 * m + lane % 16, 2 * step + lane / 16));
-      for (int i = 0; i < 4 && kIsFloat; ++i) {
-        if constexpr (kSplit) {
-          a_small[i] = Cut(a[i], a[i]) + kHalfUnit;
-        } else {
-          asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(a[i]) : "f"(__uint_as_float(a[i])));
-        }
-      }
+      LoadMatrices(a, pixels + 16 * m * kSlabBytes);
+      for (int i = 0; i < 4 && kIsFloat; ++i) a_small[i] = Cut(a[i]);
 #pragma unroll
       for (int n = 0; n < kAcross; ++n) {
         const uint32_t* weights = b[n / 2] + n % 2 * 2;
@@ -58,39 +68,35 @@ class WarpProduct {
     }
   }
 
-  __device__ void Store(float* to, int pitch) const {
-    const int lane = threadIdx.x % kWarp;
-#pragma unroll
-    for (int m = 0; m < kDown; ++m) {
-#pragma unroll
-      for (int n = 0; n < kAcross; ++n) {
-        // The small part of an infinity is NaN, and the large products have the right result without it.
-        const auto sum = [&](int i) {
-          return kSplit && IsFinite(small_[m][n][i]) ? sums_[m][n][i] + small_[m][n][i] : sums_[m][n][i];
-        };
-        float* corner = to + (16 * m + lane / 4) * pitch + 8 * n + lane % 4 * 2;
-        *reinterpret_cast<float2*>(corner) = {sum(0), sum(1)};
-        *reinterpret_cast<float2*>(corner + 8 * pitch) = {sum(2), sum(3)};
-      }
-    }
+  __device__ static int PixelOf(int line) { return 8 * line + threadIdx.x % kWarp / 4; }
+  __device__ static int FirstFilter() { return threadIdx.x % 4 * kRun; }
+
+  __device__ float Sum(int line, int filter) const {
+    const float large = sums_[line / 2][filter / 2][line % 2 * 2 + filter % 2];
+    const float small = small_[line / 2][filter / 2][line % 2 * 2 + filter % 2];
+    // The small part of an infinity is NaN, and the large products have the right result without it.
+    // Each large product was cut towards zero. To give back half a unit would spoil exact sums, and a quarter
+    // cannot.
+    return kSplit && IsFinite(small + large) ? large + fmaf(large, 0x1p-25F, small) : large;
   }
 
  private:
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
-  static constexpr uint32_t kHalfUnit = 0x1000;  // in TF32's last place; the tensor cores ignore lower bits
 
-  // Leaves in `bits` the TF32 part of `rounded`, and gives the rest.
-  __device__ static uint32_t Cut(uint32_t& bits, uint32_t rounded) {
+  // Leaves a TF32 number in `bits`, and gives the rest. Tensor cores drop the 13 lowest bits. A factor that
+  // adds about half of what those can hold turns that into rounding, and unlike a sum of bits it keeps every
+  // NaN.
+  __device__ static uint32_t Cut(uint32_t& bits) {
     const float whole = __uint_as_float(bits);
-    bits = rounded & ~(2 * kHalfUnit - 1);
+    bits = __float_as_uint(whole * (1 + 0x1.6p-12F));
+    if constexpr (kSplit) bits &= ~0x1fffU;
     return __float_as_uint(whole - __uint_as_float(bits));
   }
 
-  __device__ static void LoadMatrices(uint32_t (&to)[4], const char* row) {
+  __device__ static void LoadMatrices(uint32_t (&to)[4], unsigned row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(static_cast<unsigned>(__cvta_generic_to_shared(row)))
-                 : "memory");
+                 : "r"(row));
   }
 
   __device__ static void MultiplyAdd(float (&c)[4], const uint32_t (&a)[4], const uint32_t* b) {
@@ -105,6 +111,7 @@ class WarpProduct {
 #undef DOPPIO_MMA
   }
 
+  unsigned pixels_, filters_;  // the rows that the lane names
   float sums_[kDown][kAcross][4] = {};
   float small_[kDown][kAcross][4] = {};
 };
