@@ -88,19 +88,20 @@ const Tensor& Graph::OnHost(const Value& constant) {
 }
 
 Node Graph::Build(Def def, int index, Values in, bool folds) {
-  const OperatorSchema& schema = OperatorSchema::Get(def->type());
-  Node node{def, index, &schema, CreateOperator(*def, device_.type()), std::move(in)};
-  const Arguments arguments(*def);
+  const OperatorDef& op = *def;
+  const OperatorSchema& schema = OperatorSchema::Get(op.type());
+  Node node{std::move(def), index, &schema, CreateOperator(op, device_.type()), std::move(in)};
+  const Arguments arguments(op);
   SmallVector<Input, 6> inputs;
   for (int place = 0; const Value* value : node.in) {
     const bool on_host = schema.IsHostInput(place, arguments);
     if (on_host) node.host_inputs.push_back(place);
     const bool is_read = (!folds && IsFloatVector(value->type)) || on_host || schema.IsInspectedInput(place);
-    inputs.push_back({value->type, def->input(place++),
+    inputs.push_back({value->type, op.input(place++),
                       value->constant != nullptr && is_read ? OnHost(*value).raw_data() : nullptr});
   }
-  for (int place = 0; TensorType & type : InferOutputs(*node.op, schema, inputs, def->output_size()))
-    node.out.push_back(NewValue(def->output(place++), std::move(type)));
+  for (int place = 0; TensorType & type : InferOutputs(*node.op, schema, inputs, op.output_size()))
+    node.out.push_back(NewValue(op.output(place++), std::move(type)));
   if (!folds && node.out[0]->type.count() > 0) node.op->State(inputs, node.facts);
   return node;
 }
@@ -161,7 +162,8 @@ Values Graph::Insert(Node& next, OperatorDef def, Values in, size_t outputs) {
 }
 
 void Graph::Produce(Node& next, OperatorDef def, Values in, Value* value) {
-  Node node = Build(WithBlobs(std::move(def), in, 1), next.index, in, /*folds=*/false);
+  Def named = WithBlobs(std::move(def), in, 1);
+  Node node = Build(std::move(named), next.index, std::move(in), /*folds=*/false);
   Enforce(node.out[0]->type == value->type, "the compiler made {} {}, where it must be {}",
           Quoted{value->name}, node.out[0]->type, value->type);
   node.out[0] = value;

@@ -12,8 +12,8 @@ namespace {
 class PiecewiseOp final : public Operator<CPUContext> {
  public:
   // `steps` are the bytes in a piece of each input, and then of each output; 0 if it is seen whole.
-  PiecewiseOp(Program whole_piece, int64_t whole_pieces, std::optional<Program> last_piece, Dims steps)
-      : programs_(1, std::move(whole_piece)),
+  PiecewiseOp(const Program& whole_piece, int64_t whole_pieces, std::optional<Program> last_piece, Dims steps)
+      : programs_(1, whole_piece),
         whole_pieces_(whole_pieces),
         last_piece_(std::move(last_piece)),
         steps_(std::move(steps)) {}

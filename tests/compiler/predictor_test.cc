@@ -135,7 +135,7 @@ TEST(Predictor, PacksItsWeightsOnceAndCanReleaseThem) {
     predictor.Run(
         {{"x", Floats(Array({1, kChannels, 1, thread + 1}, std::vector<double>(kChannels * (thread + 1))))}});
   });
-  EXPECT_NEAR(BytesInUse() - before, kBytes, kBytes / 2);
+  EXPECT_NEAR(BytesInUse() - before, kBytes, kBytes / 2.0);
   predictor.ReleaseMemory();
   EXPECT_LT(BytesInUse() - before, kBytes / 8);
 }
