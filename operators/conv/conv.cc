@@ -84,6 +84,7 @@ void ConvOp<Context>::State(Inputs in, Facts& facts) const {
   facts.limits = epilogue_.limits;
   if (!epilogue_.has_residual || window.channels_last)
     facts.order = {.channels_last = window.channels_last, .images = 2};
+  if (HasOwnKernel(shape)) StateOwnKernel(window, facts);
   if (in[1].count() == 0) return;
   facts.product = {.fused_type = "FusedConv",
                    .channel_axis = ChannelAxis(in[0], window.channels_last),
@@ -94,10 +95,10 @@ void ConvOp<Context>::State(Inputs in, Facts& facts) const {
 }
 
 template <class Context>
-void ConvOp<Context>::StateOwnKernel(Inputs in, Facts& facts) const {
+void ConvOp<Context>::StateOwnKernel(const Window& window, Facts& facts) const {
   if (!facts.order) return;
   facts.order->prefers_last = true;
-  if (!ShapeOf(in).window.channels_last) return;
+  if (!window.channels_last) return;
   facts.takes_pitch = true;
   facts.pitched_inputs = {0};
   if (!epilogue_.has_residual) return;

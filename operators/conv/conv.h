@@ -15,18 +15,16 @@ class ConvOp : public Operator<Context> {
 
   TensorTypes Infer(Inputs in) const final;
   double MultiplyAdds(Inputs in) const final { return ShapeOf(in).MultiplyAdds(); }
-  void State(Inputs in, Facts& facts) const override;
+  void State(Inputs in, Facts& facts) const final;
   int64_t Prepare(Context& context, Inputs in, Outputs out) override;
   void Run(Context& context, Inputs in, Outputs out) const override;
 
  protected:
   ConvShape ShapeOf(Inputs in) const { return arguments_.ShapeOf(in); }
 
-  // Whether it can take a prologue, and sources.
-  virtual bool ReadsChannelsFreely(const ConvShape& /*shape*/) const { return false; }
+  // Whether a kernel of doppio's own suits it, which takes all of FusedConv in NHWC.
+  virtual bool HasOwnKernel(const ConvShape& /*shape*/) const { return false; }
 
-  // For an engine with a kernel of doppio's own, which takes all of FusedConv in NHWC.
-  void StateOwnKernel(Inputs in, Facts& facts) const;
   math::Prologue PrologueOf(Inputs in) const;
   math::ConvProblem ProblemOf(const ConvShape& shape) const {
     return {shape.window, shape.filters, shape.groups, has_prologue_, {sources_.begin(), sources_.end()}};
@@ -37,6 +35,13 @@ class ConvOp : public Operator<Context> {
   Epilogue epilogue_;
 
  private:
+  // Whether it can take a prologue, and sources.
+  bool ReadsChannelsFreely(const ConvShape& shape) const {
+    return HasOwnKernel(shape) && shape.window.channels_last && shape.window.reads_one_pixel();
+  }
+
+  void StateOwnKernel(const Window& window, Facts& facts) const;
+
   bool has_prologue_;
   math::Limits prologue_limits_;
   Dims sources_;

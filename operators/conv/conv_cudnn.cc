@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <map>
 
-#include "doppio/core/facts.h"
 #include "doppio/operators/conv/conv.h"
 #include "doppio/operators/conv/packed_weights.h"
 #include "doppio/utils/cudnn.h"
@@ -79,14 +78,9 @@ class CudnnConvOp final : public ConvOp<CUDAContext> {
  public:
   using ConvOp::ConvOp;
 
-  void State(Inputs in, Facts& facts) const override {
-    ConvOp::State(in, facts);
-    if (SuitsOwnKernel(ShapeOf(in))) StateOwnKernel(in, facts);
-  }
-
   int64_t Prepare(CUDAContext& context, Inputs in, Outputs out) override {
     const ConvShape shape = ShapeOf(in);
-    if (shape.window.channels_last && SuitsOwnKernel(shape) && out[0].count() > 0) {
+    if (shape.window.channels_last && HasOwnKernel(shape) && out[0].count() > 0) {
       weights_ = PackedWeights<CUDAContext>(context, ProblemOf(shape), in[1], epilogue_);
       return weights_->scratch_bytes();
     }
@@ -106,12 +100,8 @@ class CudnnConvOp final : public ConvOp<CUDAContext> {
   }
 
  private:
-  static bool SuitsOwnKernel(const ConvShape& shape) {
+  bool HasOwnKernel(const ConvShape& shape) const override {
     return math::GpuConv::Suits(shape.dtype, shape.window, shape.filters);
-  }
-
-  bool ReadsChannelsFreely(const ConvShape& shape) const override {
-    return SuitsOwnKernel(shape) && shape.window.channels_last && shape.window.reads_one_pixel();
   }
 
   std::optional<PackedWeights<CUDAContext>> weights_;

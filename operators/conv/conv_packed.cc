@@ -1,6 +1,5 @@
 // The CPU's engine for float32. It works with channels last, so NCHW is transposed on the way in and out,
 // unless the compiler has changed the order.
-#include "doppio/core/facts.h"
 #include "doppio/operators/conv/conv.h"
 #include "doppio/operators/conv/packed_weights.h"
 #include "doppio/utils/math/copy.h"
@@ -18,23 +17,14 @@ bool IsBetterAsProduct(const ConvShape& shape) {
          shape.filters >= kLeastFilters * shape.groups;
 }
 
-bool CanBePacked(const ConvShape& shape) {
-  return shape.dtype == ScalarType::Float && shape.window.channels > 0 && shape.filters > 0;
-}
-
 class PackedConvOp final : public ConvOp<CPUContext> {
  public:
   using ConvOp::ConvOp;
 
-  void State(Inputs in, Facts& facts) const override {
-    ConvOp::State(in, facts);
-    if (CanBePacked(ShapeOf(in))) StateOwnKernel(in, facts);
-  }
-
   int64_t Prepare(CPUContext& context, Inputs in, Outputs out) override {
     shape_ = ShapeOf(in);
     if (out[0].count() == 0) return 0;
-    if (!CanBePacked(shape_) || IsBetterAsProduct(shape_)) {
+    if (!HasOwnKernel(shape_) || IsBetterAsProduct(shape_)) {
       weights_.reset();
       return ConvOp::Prepare(context, in, out);
     }
@@ -64,8 +54,8 @@ class PackedConvOp final : public ConvOp<CPUContext> {
   }
 
  private:
-  bool ReadsChannelsFreely(const ConvShape& shape) const override {
-    return CanBePacked(shape) && shape.window.channels_last && shape.window.reads_one_pixel();
+  bool HasOwnKernel(const ConvShape& shape) const override {
+    return shape.dtype == ScalarType::Float && shape.window.channels > 0 && shape.filters > 0;
   }
 
   static std::pair<float*, float*> Transposed(Scratch& scratch, Inputs in, Outputs out) {

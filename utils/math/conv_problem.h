@@ -58,6 +58,18 @@ struct Prologue {
   Limits limits{};
 };
 
+// y = limits(convolution(prologue(x)) + bias + residual). What is null is left out. y may be the residual.
+template <class T>
+struct ConvOperandsOf {
+  Pixels<const T> x;
+  const T* packed;
+  const T* bias;
+  Pixels<const T> residual;
+  Pixels<T> y;
+  Limits limits{};
+  Prologue prologue{};
+};
+
 // The maximum or mean of a two-dimensional window whose sums fit registers.
 struct SmallPool {
   static constexpr int kMostTaps = 64;

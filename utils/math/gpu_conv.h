@@ -9,16 +9,7 @@ namespace doppio::math {
 
 class GpuConv {
  public:
-  // As ConvOperands, in any type.
-  struct Operands {
-    Pixels<const void> x;
-    const void* packed;
-    const void* bias;
-    Pixels<const void> residual;
-    Pixels<void> y;
-    Limits limits{};
-    Prologue prologue{};
-  };
+  using Operands = ConvOperandsOf<void>;
 
   static bool Suits(ScalarType dtype, const Window& window, int64_t filters);
 

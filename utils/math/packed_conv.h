@@ -10,16 +10,7 @@
 
 namespace doppio::math {
 
-// y = limits(convolution(prologue(x)) + bias + residual). What is null is left out. y may be the residual.
-struct ConvOperands {
-  Pixels<const float> x;
-  const float* packed;
-  const float* bias;
-  Pixels<const float> residual;
-  Pixels<float> y;
-  Limits limits{};
-  Prologue prologue{};
-};
+using ConvOperands = ConvOperandsOf<float>;
 
 class PackedConv {
  public:
